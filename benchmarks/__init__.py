@@ -1,0 +1,1 @@
+"""Speed and parity checks against other libraries. Run from the checkout's root."""

@@ -1,0 +1,41 @@
+defaults:
+  - _self_
+  - model: ???
+  - data: ???
+  - optimizer: adamw
+  - scheduler: cosine
+  - trainer: default
+  - logger: tensorboard
+  - experiment: null
+
+seed: 0                  # initial weights, order and noise of training; data.seed fixes the splits
+run_dir: null            # default: runs/EXPERIMENT/DATE-TIME
+data_dir: null           # default: $SCATTERZOO_DATA, else the user's cache folder
+cache_dir: null          # default: $SCATTERZOO_CACHE, else the user's cache folder
+test: true               # false: never touch the test set
+
+init_from: null          # a run folder, file or shipped model to fine-tune
+freeze: null             # a pattern, or a list of them, for parameters to leave as they are
+
+monitor:                 # chooses the weights that are kept
+  metric: ???
+  mode: ???              # min or max
+  patience: null         # stop after this many validations without a better value
+average: 0.0             # decay of a moving average of the weights, validated and kept in their place
+
+check_gradients: true    # warn if the first batch's gradient is cut
+checkpoint_seconds: 300  # besides the checkpoint after each epoch and each validation
+compile: false           # torch.compile the loss
+threads: null            # CPU threads; default: PyTorch's choice
+workers: 0               # processes that prepare training batches
+
+data:
+  seed: 0
+  eval_batch_size: 256
+
+hydra:
+  sweep:
+    dir: runs/sweep/${now:%Y-%m-%d-%H%M%S}
+  job:
+    chdir: false
+  output_subdir: null

@@ -1,0 +1,6 @@
+# One CUDA device, in mixed precision.
+defaults:
+  - default
+
+accelerator: cuda
+precision: auto

@@ -1,0 +1,1 @@
+"""Readers and generators that feed the reference models."""

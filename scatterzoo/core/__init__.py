@@ -1,0 +1,1 @@
+"""What models and data share: the task interface, file readers and the weights format."""

@@ -1,0 +1,52 @@
+"""Finding the class behind a ``kind``, the stable name that configs and saved files use.
+
+A file can only choose among the classes that the program has defined or that an installed package
+offers as entry points. It never names a module.
+"""
+
+import tomllib
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Any, ClassVar
+
+from scatterzoo.core.errors import UserError, nearest
+from scatterzoo.core.settings import Configurable
+
+_defined: dict[tuple[str, str], type] = {}
+
+
+class Named(Configurable):
+    """A class that becomes known by its ``kind`` as soon as it is defined."""
+
+    kind: ClassVar[str]
+    _group: ClassVar[str]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "kind" in vars(cls):
+            _defined[cls._group, cls.kind] = cls
+
+
+def installed(group: str) -> dict[str, EntryPoint]:
+    """The entry points of ``group``. A checkout's own count even if it was never installed."""
+    points = {point.name: point for point in entry_points(group=group)}
+    project_file = Path(__file__).parents[2] / "pyproject.toml"
+    if project_file.is_file():
+        project = tomllib.loads(project_file.read_text("utf-8")).get("project", {})
+        for name, value in project.get("entry-points", {}).get(group, {}).items():
+            points[name] = EntryPoint(name, value, group)
+    return points
+
+
+def resolve(base: type[Named], kind: str) -> Any:
+    """The subclass of ``base`` that is called ``kind``."""
+    if (base._group, kind) in _defined:
+        return _defined[base._group, kind]
+    points = installed(base._group)
+    if kind in points:
+        return points[kind].load()
+    known = {*points, *(name for group, name in _defined if group == base._group)}
+    raise UserError(
+        f"No {base.section} of kind {kind!r} is known. {nearest(kind, known)} For one of your own, "
+        f"install the package that has it as a {base._group} entry point, or import its class first."
+    )
