@@ -1,0 +1,113 @@
+"""Write a table as CSV, TSV, JSON Lines or Parquet."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import json
+import math
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from scatterzoo.core.errors import UserError
+from scatterzoo.core.files import atomic_write
+
+_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".parquet")
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def format_suffix(path: str | os.PathLike[str]) -> str:
+    """Return the extension that tells the format: ``.csv`` for ``Prices.CSV.gz``."""
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+
+
+def write_table(
+    path: str | os.PathLike[str] | None,
+    columns: Sequence[str],
+    rows: Iterable[Sequence[Any] | Mapping[str, Any]],
+) -> None:
+    """Write rows in the format that the extension names; to standard output, as CSV, for None.
+
+    The file appears whole or not at all. In CSV and TSV, text that a spreadsheet would run as a
+    formula gets a leading apostrophe; JSON Lines and Parquet hold every value exactly.
+
+    Args:
+        path: A ``.csv``, ``.tsv``, ``.txt`` (tab-separated), ``.jsonl`` or ``.parquet`` file.
+            Add ``.gz`` to compress the text formats.
+        columns: The column names.
+        rows: Each row's values, in the order of ``columns`` or keyed by them.
+    """
+    values = _plain_rows(columns, rows)
+    if path is None or str(path) == "-":
+        _write_text(sys.stdout, ".csv", columns, values)
+        return
+    path, suffix = Path(path).expanduser(), format_suffix(path)
+    if path.is_dir() or suffix not in _SUFFIXES:
+        raise UserError(f"Cannot write {path}: name a file that ends in {', '.join(_SUFFIXES)}.")
+    try:
+        with atomic_write(path) as temporary:
+            if suffix == ".parquet":
+                _write_parquet(temporary, columns, values)
+            else:
+                opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+                with opener(temporary, "wt", encoding="utf-8", newline="") as file:
+                    _write_text(file, suffix, columns, values)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _plain_rows(
+    columns: Sequence[str], rows: Iterable[Sequence[Any] | Mapping[str, Any]]
+) -> Iterator[list[Any]]:
+    for row in rows:
+        cells = [row.get(name) for name in columns] if isinstance(row, Mapping) else list(row)
+        if len(cells) != len(columns):
+            raise ValueError(f"A row has {len(cells)} values for the columns {list(columns)}.")
+        yield [cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
+
+
+def _write_text(
+    file: IO[str], suffix: str, columns: Sequence[str], rows: Iterable[list[Any]]
+) -> None:
+    if suffix == ".jsonl":
+        for row in rows:
+            record = dict(zip(columns, map(_json_value, row), strict=True))
+            file.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
+        return
+    writer = csv.writer(file, delimiter="," if suffix == ".csv" else "\t", lineterminator="\n")
+    writer.writerow(map(_inert, columns))
+    writer.writerows(map(_inert, row) for row in rows)
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_json_value(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _inert(value: Any) -> Any:
+    if value is None or isinstance(value, int | float):
+        return value
+    text = str(value)
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = "'" + text
+    return re.sub(r"\r\n?", "\n", text)  # Before Python 3.13, a lone CR is written unquoted.
+
+
+def _write_parquet(path: Path, columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def array(values: Sequence[Any]) -> Any:
+        try:
+            return pa.array(values)
+        except pa.ArrowException:  # A column of mixed types is stored as text.
+            return pa.array([None if value is None else str(value) for value in values])
+
+    by_column = list(zip(*rows, strict=True)) or [()] * len(columns)
+    pq.write_table(pa.table([array(values) for values in by_column], names=list(columns)), path)

@@ -1,0 +1,299 @@
+"""The one table reader: CSV, TSV, JSON Lines and Parquet, streamed, with every cell as text.
+
+Callers convert the columns that they know with `scatterzoo.core.cells`.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from scatterzoo.core._delimited import (
+    Dialect,
+    Record,
+    column_key,
+    detect_dialect,
+    filled_width,
+    find_header,
+)
+from scatterzoo.core._table_writer import format_suffix, write_table
+from scatterzoo.core.errors import UserError
+from scatterzoo.core.text import STANDARD_INPUT, display_name, read_lines
+
+__all__ = ["Row", "Table", "read_table", "write_table"]
+
+_HEAD_LINES = 500  # The layout is worked out from this many lines.
+
+
+class Table:
+    """A table in a file. Each iteration reads the file afresh, one `Row` at a time.
+
+    Attributes:
+        name: What messages call the file.
+        columns: The column names as written, without surrounding spaces.
+        delimiter: What separates the cells; None for JSON Lines and Parquet.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        columns: Sequence[str],
+        records: Callable[[], Iterator[Record]],
+        *,
+        delimiter: str | None = None,
+        unit: str = "line",
+    ) -> None:
+        self.name = name
+        self.columns = list(columns)
+        self.delimiter = delimiter
+        self._records = records
+        self._unit = unit
+        self._positions: dict[str, int] = {}
+
+    def __iter__(self) -> Iterator[Row]:
+        return (Row(self, line, cells) for line, cells in self._records())
+
+    def __contains__(self, name: str) -> bool:
+        """Tell whether there is a column of this name, ignoring case and spaces."""
+        return column_key(name) in map(column_key, self.columns)
+
+    def find(self, name: str | int) -> int:
+        """Return a column's position. Case, spaces and underscores in the name are ignored."""
+        if not isinstance(name, str):
+            if -len(self.columns) <= name < len(self.columns):
+                return name % len(self.columns)
+            raise UserError(f"{self.name} needs {name + 1} columns. {self._listing()}")
+        if name not in self._positions:
+            exact = [i for i, column in enumerate(self.columns) if column == name]
+            alike = [i for i, c in enumerate(self.columns) if column_key(c) == column_key(name)]
+            if not alike:
+                raise UserError(f"{self.name} has no column {name!r}. {self._listing()}")
+            if len(exact or alike) > 1:
+                raise UserError(f"{self.name} has {len(alike)} columns named {name!r}. Rename one.")
+            self._positions[name] = (exact or alike)[0]
+        return self._positions[name]
+
+    def _listing(self) -> str:
+        more = f" and {len(self.columns) - 30} more" if len(self.columns) > 30 else ""
+        return f"Its columns are {', '.join(repr(c[:60]) for c in self.columns[:30])}{more}."
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One row. ``row["price"]`` and ``row[2]`` give a cell's text."""
+
+    table: Table
+    line: int
+    cells: list[str]
+
+    def __getitem__(self, column: str | int) -> str:
+        return self.cells[self.table.find(column)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.cells)
+
+    @property
+    def where(self) -> str:
+        """``"file, line N"``, to open a message about this row."""
+        return f"{self.table.name}, {self.table._unit} {self.line}"
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    columns: Sequence[str] = (),
+    header: bool = True,
+    delimiter: str | None = None,
+) -> Table:
+    """Open a CSV, TSV, JSON Lines or Parquet file, gzipped or not. ``"-"`` is standard input.
+
+    Args:
+        path: The file. Only its first lines are read until the table is iterated.
+        columns: Columns that must exist. They also help to find the header below a title.
+            With ``header=False`` they name the first columns, in order.
+        header: Whether a CSV or TSV file has a row of column names.
+        delimiter: What separates the cells, if it is not to be detected.
+    """
+    name, suffix = display_name(path), format_suffix(path)
+    source = Path(path).expanduser()
+    if suffix in (".parquet", ".pq"):
+        table = _parquet(source, name)
+    elif str(path) == STANDARD_INPUT or source.is_fifo():
+        table = _from_pipe(path, columns, header, delimiter)
+    else:
+        table = _text_table(partial(read_lines, path), name, suffix, columns, header, delimiter)
+    for column in columns:
+        table.find(column)
+    return table
+
+
+_Lines = Callable[[], Iterator[str]]
+
+
+def _from_pipe(
+    path: str | os.PathLike[str], columns: Sequence[str], header: bool, delimiter: str | None
+) -> Table:
+    """A pipe can be read only once, so keep a copy for as long as the table lives."""
+    descriptor, copy = tempfile.mkstemp(prefix="scatterzoo-")
+    lines = partial(read_lines, copy)
+    weakref.finalize(lines, os.unlink, copy)
+    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+        file.writelines(line + "\n" for line in read_lines(path))
+    return _text_table(lines, display_name(path), "", columns, header, delimiter)
+
+
+def _text_table(
+    lines: _Lines,
+    name: str,
+    suffix: str,
+    columns: Sequence[str],
+    header: bool,
+    delimiter: str | None,
+) -> Table:
+    head = list(islice(lines(), _HEAD_LINES))
+    first = next((line.strip() for line in head if line.strip()), None)
+    if first is None:
+        raise UserError(f"{name} is empty.")
+    if suffix in (".jsonl", ".ndjson", ".json") or re.fullmatch(r'\{\s*".*\}', first):
+        return _json_lines(lines, name, columns)
+    return _delimited(lines, head, name, suffix, columns, header, delimiter)
+
+
+def _delimited(
+    lines: _Lines,
+    head: list[str],
+    name: str,
+    suffix: str,
+    columns: Sequence[str],
+    header: bool,
+    delimiter: str | None,
+) -> Table:
+    skip = 0  # Rows that start on this line or above it are not data.
+    if declared := re.fullmatch(r'"?sep=(.)"?', head[0]):  # Excel's way to name the delimiter.
+        delimiter, skip, head = delimiter or declared[1], 1, ["", *head[1:]]
+    if delimiter is None:
+        dialect = detect_dialect(head, suffix, columns if header else ())
+    elif len(delimiter := delimiter.replace("\\t", "\t")) == 1:
+        dialect = Dialect.of(head, delimiter)
+    else:
+        raise UserError(f"The delimiter must be one character, not {delimiter!r}.")
+    # With no good row among the first lines, read on: either one ends there, or its fault is told.
+    records = (r for r in dialect.records(lines(), name) if r[0] > skip and filled_width(r[1]))
+    sample = dialect.sample(head) or list(islice(records, 1))
+    if not sample:
+        raise UserError(f"{name} is empty.")
+
+    if header:
+        skip, names = find_header(sample, columns)
+        used = {
+            i for line, cells in sample if line >= skip for i, c in enumerate(cells) if c.strip()
+        }
+        kept = [i for i in range(len(names)) if i in used]  # Drop columns that are wholly blank.
+    else:
+        widths = [len(cells) for _, cells in sample]
+        width = min(max(widths, key=widths.count), max(filled_width(cells) for _, cells in sample))
+        names, kept = [*columns, *[""] * width], list(range(width))
+    width, named = kept[-1] + 1, set(kept)
+
+    def rows() -> Iterator[Record]:
+        for line, cells in dialect.records(lines(), name):
+            if line <= skip or not (filled := filled_width(cells)):
+                continue
+            if len(cells) < width or filled > width:
+                advice = "Quote a cell that holds one." if filled > width else "Add the missing."
+                raise UserError(
+                    f"{name}, line {line}: expected {width} cells separated by "
+                    f"{dialect.delimiter!r}, found {len(cells)}. {advice}"
+                )
+            if len(kept) < width and any(cells[i].strip() for i in range(width) if i not in named):
+                raise UserError(f"{name}, line {line}: a value in a column that has no name.")
+            yield line, cells if len(cells) == len(kept) else [cells[i] for i in kept]
+
+    titles = [names[i].strip() or f"column {i + 1}" for i in kept]
+    return Table(name, titles, rows, delimiter=dialect.delimiter)
+
+
+def _json_lines(lines: _Lines, name: str, required: Sequence[str]) -> Table:
+    def objects() -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, line in enumerate(lines(), 1):
+            if not line.strip():
+                continue
+            try:  # Numbers keep their spelling, but for those inside a list or an object.
+                value = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
+            except (ValueError, RecursionError):
+                value = None
+            if not isinstance(value, dict):
+                raise UserError(
+                    f"{name}, line {number}: not a JSON object. JSON Lines holds one whole "
+                    'object on each line, such as {"source": "text"}.'
+                )
+            if nested := [key for key, cell in value.items() if isinstance(cell, list | dict)]:
+                typed = json.loads(line)
+                value.update({key: typed[key] for key in nested})
+            yield number, value
+
+    names: dict[str, str] = {}  # Each spelling of a key, and the column that it belongs to.
+    for _, value in islice(objects(), _HEAD_LINES):
+        for key in (key for key in value if key not in names):
+            alike = (
+                c for c in names.values() if c not in value and column_key(c) == column_key(key)
+            )
+            names[key] = next(alike, key)
+    columns = list(dict.fromkeys(names.values()))
+    by_key = {column_key(column): column for column in columns}
+
+    def rows() -> Iterator[Record]:
+        for number, value in objects():
+            cells = {names.get(k) or by_key.get(column_key(k), k): v for k, v in value.items()}
+            for column in required:
+                if column not in cells and column_key(column) not in map(column_key, cells):
+                    raise UserError(f"{name}, line {number}: the key {column!r} is missing.")
+            yield number, [_as_text(cells.get(column)) for column in columns]
+
+    return Table(name, [column.strip() for column in columns], rows)
+
+
+def _parquet(path: Path, name: str) -> Table:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def unreadable(error: Exception) -> UserError:
+        return UserError(f"{name} is cut off, damaged or not Parquet ({error}).")
+
+    if not path.is_file():
+        raise UserError(f"{name} does not exist or is not a file (looked in {path.absolute()}).")
+    try:
+        # pandas stores an unnamed index as a column of its own.
+        columns = [c for c in pq.read_schema(path).names if not c.startswith("__index_level_")]
+    except (pa.ArrowException, OSError) as error:
+        raise unreadable(error) from None
+
+    def rows() -> Iterator[Record]:
+        number = 0
+        try:
+            with pq.ParquetFile(path) as file:
+                for batch in file.iter_batches(batch_size=4096, columns=columns):
+                    for cells in zip(*(c.to_pylist() for c in batch.columns), strict=True):
+                        number += 1
+                        yield number, [_as_text(cell) for cell in cells]
+        except (pa.ArrowException, OSError) as error:
+            raise unreadable(error) from None
+
+    return Table(name, [column.strip() for column in columns], rows, unit="row")
+
+
+def _as_text(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
