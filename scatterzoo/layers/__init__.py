@@ -1,6 +1,23 @@
 """Layers that index, scatter, sample, select and copy, with true gradients. Needs torch alone."""
 
 from scatterzoo.layers._copy import copy_log_probs, copy_nll
+from scatterzoo.layers._sampling import (
+    SpatialTransformer,
+    Transformed,
+    affine_coords,
+    homography_from_corners,
+    interpolate_index,
+    off_image_share,
+    projective_coords,
+    sample,
+    similarity_matrix,
+    splat,
+    thin_plate_coords,
+    warp_affine,
+    warp_projective,
+    warp_similarity,
+    warp_thin_plate,
+)
 from scatterzoo.layers._scatter.axis import (
     scatter,
     scatter_argmax,
@@ -11,9 +28,17 @@ from scatterzoo.layers._scatter.axis import (
 from scatterzoo.layers._scatter.nd import gather_nd, scatter_nd, scatter_nd_update
 
 __all__ = [
+    "SpatialTransformer",
+    "Transformed",
+    "affine_coords",
     "copy_log_probs",
     "copy_nll",
     "gather_nd",
+    "homography_from_corners",
+    "interpolate_index",
+    "off_image_share",
+    "projective_coords",
+    "sample",
     "scatter",
     "scatter_argmax",
     "scatter_argmin",
@@ -21,4 +46,11 @@ __all__ = [
     "scatter_nd",
     "scatter_nd_update",
     "scatter_softmax",
+    "similarity_matrix",
+    "splat",
+    "thin_plate_coords",
+    "warp_affine",
+    "warp_projective",
+    "warp_similarity",
+    "warp_thin_plate",
 ]

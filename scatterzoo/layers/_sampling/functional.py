@@ -1,0 +1,198 @@
+"""`interpolate_index`, `sample` and `splat`: argument checks, precision and the choice of path."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from scatterzoo.layers._checks import check_float
+from scatterzoo.layers._sampling import kernels, stencil
+from scatterzoo.layers._sampling.antialias import prefilter
+from scatterzoo.layers._sampling.arguments import (
+    Fill,
+    as_fill,
+    as_real,
+    as_size,
+    check_method,
+    is_eager,
+    working_dtype,
+)
+
+_FARTHEST = 2.0**53  # no float tells pixels apart beyond this, and it still fits an int64
+
+
+def interpolate_index(
+    x: Tensor,
+    dim: int,
+    index: Tensor | Sequence[float] | float,
+    *,
+    order: int = 1,
+    boundary: str = "border",
+) -> Tensor:
+    """`index_select` with a fractional index, which gets a gradient.
+
+    Args:
+        x: Values of any shape.
+        dim: The axis to read along. The shape of `index` takes its place in the result.
+        index: Positions on that axis. At order 1 the derivative at a whole number is the step
+            to the next element. A position that is not finite gives NaN.
+        order: 0 (nearest, halves round up), 1 (linear) or 3 (Keys' cubic).
+        boundary: What lies beyond the ends: `constant` (zeros), `border`, `reflect` or `wrap`.
+
+    Example:
+        >>> interpolate_index(torch.tensor([10.0, 20.0, 40.0]), 0, [0.5, 2.0])
+        tensor([15., 40.])
+    """
+    check_float("x", x)
+    check_method(order, boundary)
+    if not isinstance(dim, int):
+        raise TypeError(
+            f"dim must be an int, got {type(dim).__name__}. The order is x, dim, index."
+        )
+    if not -x.ndim <= dim < x.ndim:
+        raise IndexError(f"dim must name one of the {x.ndim} axes of x {list(x.shape)}, got {dim}.")
+    dim %= x.ndim
+    index = as_real("index", index, x)
+    _check_not_hollow([x.shape[dim]], index)
+
+    dtype = working_dtype(x, index)
+    position, lost = _finite(index.reshape(-1, 1), dtype)
+    taps = stencil.stencil(position[:, 0], x.shape[dim], order, boundary)
+    shape = (*taps.index.shape, *[1] * (x.ndim - dim - 1))  # [K, N, 1, ...]
+    rows = x.to(dtype).index_select(dim, taps.index.flatten()).unflatten(dim, taps.index.shape)
+    if taps.inside is not None:
+        rows = torch.where(taps.inside.reshape(shape), rows, 0.0)
+    result = (rows * taps.weight.reshape(shape)).sum(dim)
+    if lost is not None:
+        result = result.masked_fill(lost.reshape(shape[1:]), torch.nan)
+    return result.reshape((*x.shape[:dim], *index.shape, *x.shape[dim + 1 :])).to(x.dtype)
+
+
+def sample(
+    x: Tensor,
+    coords: Tensor,
+    *,
+    order: int = 1,
+    boundary: str = "constant",
+    fill: Fill = 0.0,
+    antialias: bool = False,
+) -> Tensor:
+    """Read `x` at fractional positions, with gradients for the values and the positions.
+
+    Args:
+        x: [B, C, *size], with D >= 1 spatial axes.
+        coords: [B, *out, D] in pixels, in the axis order of `x` (row, then column, for an image),
+            with whole numbers at pixel centres. A point that is not finite gives NaN.
+        order: 0 (nearest, halves round up), 1 (linear) or 3 (Keys' cubic).
+        boundary: What lies outside `x`: `constant`, `border`, `reflect` or `wrap`.
+        fill: The constant: a number, one a channel [C], or [B, C]. A tensor gets a gradient.
+        antialias: Blur `x` first, as much as `coords` shrink it. They must then form a grid,
+            with D output axes.
+
+    Returns:
+        [B, C, *out], in the dtype of `x`.
+
+    Example:
+        >>> image = torch.arange(15.0).reshape(1, 1, 3, 5)
+        >>> sample(image, torch.tensor([[[1.0, 3.0], [0.5, 0.0]]]))
+        tensor([[[8.0000, 2.5000]]])
+    """
+    check_float("x", x)
+    check_method(order, boundary)
+    coords = as_real("coords", coords, x)
+    size = x.shape[2:]
+    if not size or coords.ndim < 2 or (coords.shape[0], coords.shape[-1]) != (len(x), len(size)):
+        raise ValueError(
+            "x must be [B, C, *size] and coords [B, *out, D], with the same B and D = len(size); "
+            f"got x {list(x.shape)} and coords {list(coords.shape)}. Add a missing axis with "
+            "[None], and share one image or grid across the batch with expand."
+        )
+    if antialias and coords.ndim != x.ndim:
+        raise ValueError(
+            f"antialias needs coords that form a grid with {len(size)} output axes, got "
+            f"{list(coords.shape)}. Scattered points have no spacing: leave antialias off."
+        )
+    _check_not_hollow(size, coords)
+
+    dtype = working_dtype(x, coords)
+    image = x.to(dtype)
+    coords, lost = _finite(coords, dtype)
+    fill = as_fill(fill, image)
+    if antialias:
+        image = prefilter(image, coords, boundary)
+    path = kernels if kernels.supports(image, coords, size, order, fill) else stencil
+    result = path.pull(image, coords, order, boundary, fill)
+    if lost is not None:
+        result = result.masked_fill(lost[:, None], torch.nan)
+    return result.to(x.dtype)
+
+
+def splat(
+    values: Tensor,
+    coords: Tensor,
+    size: int | Sequence[int],
+    *,
+    order: int = 1,
+    boundary: str = "constant",
+) -> Tensor:
+    """Add values to a blank image at fractional positions: the adjoint of `sample` with `fill=0`.
+
+    Args:
+        values: [B, C, *out].
+        coords: [B, *out, D], as for `sample`. A point that is not finite could be anywhere, so
+            it turns its whole example to NaN.
+        size: The D lengths of the image.
+        order: 0 (nearest, halves round up), 1 (linear) or 3 (Keys' cubic).
+        boundary: `constant` drops what lands outside. `border`, `reflect` and `wrap` bring it in.
+
+    Returns:
+        [B, C, *size], in the dtype of `values`.
+
+    Example:
+        >>> splat(torch.tensor([[[8.0]]]), torch.tensor([[[1.25]]]), 4)
+        tensor([[[0., 6., 2., 0.]]])
+    """
+    check_float("values", values)
+    check_method(order, boundary)
+    coords = as_real("coords", coords, values)
+    points = (*values.shape[:1], *values.shape[2:])
+    if values.ndim < 2 or coords.shape[:-1] != points or coords.shape[-1] == 0:
+        raise ValueError(
+            "values must be [B, C, *out] and coords [B, *out, D], with the same B and out; got "
+            f"values {list(values.shape)} and coords {list(coords.shape)}. Channels come second "
+            "in values: use movedim(-1, 1) if yours are last."
+        )
+    size = as_size("size", size, coords.shape[-1])
+    _check_not_hollow(size, coords)
+
+    dtype = working_dtype(values, coords)
+    coords, lost = _finite(coords, dtype)
+    path = kernels if kernels.supports(values, coords, size, order) else stencil
+    result = path.push(values.to(dtype), coords, size, order, boundary)
+    if lost is not None:
+        spoiled = lost[..., None].flatten(1).any(1)
+        result = result.masked_fill(spoiled.reshape(-1, *[1] * (result.ndim - 1)), torch.nan)
+    return result.to(values.dtype)
+
+
+def _check_not_hollow(size: Sequence[int], coords: Tensor) -> None:
+    if any(length == 0 for length in size) and coords.numel() > 0:
+        raise ValueError(
+            f"Every axis to interpolate along needs at least one element, got size {list(size)}."
+        )
+
+
+def _finite(coords: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+    """Coordinates [..., D] that are safe to index with, and which points were not finite, if any.
+
+    Those points move to the origin, so that they put no NaN into other points' gradients.
+    """
+    if not coords.is_floating_point() or coords.numel() == 0:
+        return coords.to(dtype) if coords.is_floating_point() else coords, None
+    coords = coords.to(dtype)
+    if coords.is_cpu and is_eager(coords):  # elsewhere, looking costs more than masking
+        plain = coords.detach()
+        if plain.amax().item() < _FARTHEST and plain.amin().item() > -_FARTHEST:
+            return coords, None
+    finite = coords.isfinite()
+    return torch.where(finite, coords, 0.0).clamp(-_FARTHEST, _FARTHEST), ~finite.all(-1)
