@@ -1,0 +1,91 @@
+"""Sizes, and what happens to an index that is out of range."""
+
+import operator
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor
+
+OutOfRange = Literal["raise", "drop", "clamp", "wrap"]
+OUT_OF_RANGE = get_args(OutOfRange)
+
+
+def as_int(name: str, value: Any) -> int:
+    """``value`` as an int. NumPy integers and one-element integer tensors count."""
+    if type(value) is int or isinstance(value, torch.SymInt):
+        return value  # type: ignore[return-value]
+    if not isinstance(value, bool) and hasattr(value, "__index__"):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{name} must be an int, got {value!r}. Pass a whole number.")
+
+
+def as_size(name: str, value: Any) -> int:
+    size = as_int(name, value)
+    if size < 0:
+        raise ValueError(f"{name} must not be negative, got {size}. Pass the axis's real length.")
+    return size
+
+
+def infer_size(index: Tensor) -> int:
+    """The largest index plus one."""
+    if index.numel() == 0:
+        return 0
+    largest = index.max()
+    if not torch.compiler.is_compiling() and torch.func.debug_unwrap(largest).ndim > 0:
+        raise ValueError(
+            "dim_size is needed under vmap over index, because each example would get its own "
+            "output size, got None. Pass dim_size."
+        )
+    return int(largest.clamp(min=-1)) + 1
+
+
+def resolve(
+    index: Tensor, size: int, out_of_range: str, name: str, target: str
+) -> tuple[Tensor, Tensor | None]:
+    """Bring ``index`` into ``[0, size)``. ``name`` and ``target`` word the error.
+
+    Returns the int64 index, and a mask of its entries to drop if there may be any.
+    """
+    index = index.long()
+    if index.numel() == 0 or index.is_meta:
+        return index, None
+    if size == 0 and out_of_range != "drop":
+        raise IndexError(
+            f"{name} has {index.numel()} entries, but {target} has length 0. "
+            "Make it longer, or pass out_of_range='drop'."
+        )
+    if out_of_range == "clamp":
+        return index.clamp(0, size - 1), None
+    if out_of_range == "wrap":
+        return index.remainder(size), None
+
+    if not torch.compiler.is_compiling():
+        # Under vmap this reads the indices of all examples at once.
+        smallest, largest = map(int, torch.aminmax(torch.func.debug_unwrap(index)))
+        if smallest >= 0 and largest < size:
+            return index, None
+        if out_of_range == "raise":
+            raise IndexError(
+                f"{name} must be from 0 to {size - 1}, since {target} has length {size}, got "
+                f"{smallest if smallest < 0 else largest}. Correct it, or pass out_of_range='drop' "
+                "(for padding), 'clamp' or 'wrap'."
+            )
+    inside = index.clamp(0, max(size - 1, 0))
+    outside = (index < 0) | (index >= size)
+    if out_of_range == "drop":
+        return inside, outside
+    torch._assert_async(
+        ~outside.any(), f"{name} is out of range for {target}. Correct it, or set out_of_range."
+    )
+    return inside, None
+
+
+def check_same_device(name: str, value: Tensor, other_name: str, other: Tensor) -> None:
+    if value.device != other.device:
+        raise ValueError(
+            f"{name} must be on the device of {other_name}, {other.device}, got {value.device}. "
+            f"Use {name}.to({other_name}.device)."
+        )

@@ -1,0 +1,185 @@
+"""The reductions, written with differentiable operations so that every transform can follow."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor
+
+from scatterzoo.layers._checks import check_choice, working_dtype
+from scatterzoo.layers._scatter import fused
+from scatterzoo.layers._scatter.groups import Groups
+from scatterzoo.layers._scatter.modes import is_eager
+
+Reduce = Literal["replace", "sum", "mean", "prod", "min", "max", "logsumexp"]
+REDUCTIONS = get_args(Reduce)
+
+
+def check_reduce(reduce: str, name: str, dtype: torch.dtype) -> None:
+    check_choice("reduce", reduce, REDUCTIONS)
+    if dtype.is_complex and reduce in ("min", "max", "logsumexp"):
+        raise TypeError(f"{name} must be real for {reduce!r}, got {dtype}. Use {name}.real.")
+    if dtype == torch.bool and reduce == "mean":
+        raise TypeError(f"{name} must hold numbers for 'mean', got {dtype}. Use {name}.float().")
+
+
+def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x if x.dtype == dtype else x.to(dtype)
+
+
+def inexact(dtype: torch.dtype) -> torch.dtype:
+    """The dtype of a result that need not be a whole number."""
+    return dtype if dtype.is_floating_point else torch.get_default_dtype()
+
+
+def reduce_groups(
+    values: Tensor, groups: Groups, dropped: Tensor | None, reduce: str, base: Tensor | None = None
+) -> Tensor:
+    """Reduce each group of ``values``. With a ``base``, ``groups`` is 1-D along axis 0."""
+    dtype = values.dtype if base is None else torch.promote_types(base.dtype, values.dtype)
+    if reduce == "logsumexp":
+        dtype = inexact(dtype)
+    working = dtype if reduce == "replace" else working_dtype(dtype)
+    values = cast(values, working)
+    padded = groups
+    if dropped is not None:
+        padded = groups.dropping(dropped)
+        if reduce not in ("replace", "sum", "mean"):  # a NaN in padding must not become a gradient
+            values = values.masked_fill(groups.align(dropped, values), 1)
+        if base is not None:
+            base = torch.cat([base, base.new_ones(1, *base.shape[1:])])
+    if base is None:
+        out = _REDUCERS[reduce](values, padded)
+    else:
+        out = _update(cast(base, working), values, padded, reduce)
+    return cast(out if dropped is None else groups.trim(out), dtype)
+
+
+def _update(base: Tensor, values: Tensor, groups: Groups, reduce: str) -> Tensor:
+    if reduce == "sum":
+        return base.scatter_add(0, groups.expanded(values), values)
+    if reduce == "replace":
+        return _replace(values, groups, base)
+    count = values.shape[0]
+    if count >= groups.size:
+        slots = torch.cat([torch.arange(groups.size, device=base.device), groups.slots])
+        out = _REDUCERS[reduce](torch.cat([base, values]), Groups(slots, 0, groups.size))
+        return torch.where(groups.align(groups.count() > 0, out), out, base)
+    # Few updates: leave the rest of the base alone. Each group gathers at its last update, which
+    # is the one that `_replace` then writes.
+    slots = torch.cat([groups.positions(), groups.of_slots().spread(groups.last())])
+    out = _REDUCERS[reduce](torch.cat([groups.spread(base), values]), Groups(slots, 0, count))
+    return _replace(out, groups, base)
+
+
+def _replace(values: Tensor, groups: Groups, base: Tensor | None = None) -> Tensor:
+    count = values.shape[groups.dim]
+    if count == 0:
+        return groups.sum(values) if base is None else _update(base, values, groups, "sum")
+    last = groups.last()
+    winners = Groups(last.clamp(min=0), groups.dim, count).spread(values)
+    reached = groups.align(last >= 0, winners)
+    return torch.where(reached, winners, winners.new_zeros(()) if base is None else base)
+
+
+def _mean(values: Tensor, groups: Groups) -> Tensor:
+    count = groups.align(groups.count().clamp(min=1), values)
+    if values.is_floating_point() or values.is_complex():
+        return groups.sum(values) / count
+    return (groups.sum(values.long()) // count).to(values.dtype)
+
+
+def _extreme(values: Tensor, groups: Groups, op: str) -> Tensor:
+    if not values.is_floating_point():
+        out = groups.extreme(values, op)
+    elif is_eager():
+        return fused.ScatterExtreme.apply(values, groups, op)
+    else:
+        # PyTorch lets even an excluded base tie with the result. NaN ties with nothing.
+        start = groups.full(values, math.nan)
+        out = start.scatter_reduce(
+            groups.dim, groups.expanded(values), values, op, include_self=False
+        )
+    return out.masked_fill(groups.align(groups.count() == 0, out), 0)
+
+
+def _prod(values: Tensor, groups: Groups) -> Tensor:
+    if is_eager() and values.is_cpu:
+        out = groups.accumulate(values, "prod", 1)
+        if not out.requires_grad:
+            return out
+        # PyTorch's backward pass divides the product by each factor, which is right only while
+        # no product is zero, infinite or rounded to either.
+        size = out.detach().abs()
+        if ((size >= torch.finfo(out.dtype).tiny) & (size < math.inf)).all():
+            return out
+    return _pairwise_prod(values, groups)
+
+
+def _pairwise_prod(values: Tensor, groups: Groups) -> Tensor:
+    """Sort the groups into runs, then multiply neighbours, pairs of neighbours and so on."""
+    dim, length = groups.dim, values.shape[groups.dim]
+    slots, order = groups.slots.sort(dim=groups.of_slots().dim, stable=True)
+    values = Groups(order, dim, length).spread(values)
+    runs = Groups(slots, dim, groups.size)
+    count = runs.count()
+    behind = runs.of_slots().spread(runs.last()) - runs.positions()  # steps to the run's end
+    members = runs.of_slots().spread(count)
+    longest = int(count.max()) if is_eager() and count.numel() and not count.is_meta else length
+    step = 1
+    while step < longest:
+        takes = (behind % (2 * step) == 0) & (behind + step < members)
+        one = values.new_ones(())
+        values = values * torch.where(runs.align(takes, values), values.roll(step, dim), one)
+        step *= 2
+    out = _replace(values, runs)
+    return out.masked_fill(runs.align(count == 0, out), 1)
+
+
+def _shifted(values: Tensor, groups: Groups) -> tuple[Tensor, Tensor]:
+    """Each group's maximum, or 0 if that is not finite, and the values less it."""
+    shift = groups.extreme(values, "amax").nan_to_num(0, 0, 0)
+    return shift, values - groups.spread(shift)
+
+
+def _logsumexp(values: Tensor, groups: Groups) -> Tensor:
+    shift, shifted = _shifted(values, groups)
+    total = groups.sum(shifted.exp())
+    empty = total == 0
+    return (total.masked_fill(empty, 1).log() + shift).masked_fill(empty, -math.inf)
+
+
+def softmax(values: Tensor, groups: Groups) -> Tensor:
+    weights = _shifted(values, groups)[1].exp()
+    total = groups.sum(weights)
+    return weights / groups.spread(total.masked_fill(total == 0, 1))
+
+
+def log_softmax(values: Tensor, groups: Groups) -> Tensor:
+    shifted = _shifted(values, groups)[1]
+    total = groups.sum(shifted.exp())
+    empty = total == 0
+    out = shifted - groups.spread(total.masked_fill(empty, 1).log())
+    return out.masked_fill(groups.spread(empty), -math.inf)
+
+
+def first_extreme(values: Tensor, groups: Groups, op: str) -> Tensor:
+    """The position of each group's first ``amax`` or ``amin``, or -1. A NaN wins."""
+    values, length = values.detach(), values.shape[groups.dim]
+    won = (values == groups.spread(groups.extreme(values, op))) | (values != values)
+    positions = torch.where(won, groups.align(groups.positions(), values), length)
+    first = groups.accumulate(positions, "amin", length)
+    return first.masked_fill(first == length, -1)
+
+
+_REDUCERS: dict[str, Callable[[Tensor, Groups], Tensor]] = {
+    "replace": _replace,
+    "sum": lambda values, groups: groups.sum(values),
+    "mean": _mean,
+    "prod": _prod,
+    "min": partial(_extreme, op="amin"),
+    "max": partial(_extreme, op="amax"),
+    "logsumexp": _logsumexp,
+}
