@@ -26,8 +26,18 @@ from scatterzoo.layers._scatter.axis import (
     scatter_softmax,
 )
 from scatterzoo.layers._scatter.nd import gather_nd, scatter_nd, scatter_nd_update
+from scatterzoo.layers._selection.functional import select_topk, topk_mask
+from scatterzoo.layers._selection.schedule import temperature_at
+from scatterzoo.layers._symmetric import (
+    QuadraticFormLoss,
+    pair_quadratic_form,
+    quadratic_form,
+    symmetric_from_pairs,
+    symmetric_from_triu,
+)
 
 __all__ = [
+    "QuadraticFormLoss",
     "SpatialTransformer",
     "Transformed",
     "affine_coords",
@@ -37,7 +47,9 @@ __all__ = [
     "homography_from_corners",
     "interpolate_index",
     "off_image_share",
+    "pair_quadratic_form",
     "projective_coords",
+    "quadratic_form",
     "sample",
     "scatter",
     "scatter_argmax",
@@ -46,9 +58,14 @@ __all__ = [
     "scatter_nd",
     "scatter_nd_update",
     "scatter_softmax",
+    "select_topk",
     "similarity_matrix",
     "splat",
+    "symmetric_from_pairs",
+    "symmetric_from_triu",
+    "temperature_at",
     "thin_plate_coords",
+    "topk_mask",
     "warp_affine",
     "warp_projective",
     "warp_similarity",

@@ -1,0 +1,1 @@
+"""Choosing ``k`` of ``n`` by score, with a gradient for the scores."""
