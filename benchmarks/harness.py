@@ -1,10 +1,18 @@
-"""What a benchmark is made of, and how one is timed."""
+"""What a benchmark is made of, and how one is checked, timed and weighed."""
 
+import ctypes
+import gc
+import importlib
+import importlib.util
+import math
+import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -31,14 +39,100 @@ class Case:
     """Peers that compute something else on purpose, so that agreement is not checked."""
 
 
+def peer(name: str) -> ModuleType | None:
+    """The module ``name``, or None if its package is not installed."""
+    installed = importlib.util.find_spec(name.partition(".")[0]) is not None
+    return importlib.import_module(name) if installed else None
+
+
+def disagreements(case: Case) -> list[str]:
+    """Where a peer's value or gradient is off ours by more than the tolerance.
+
+    An error is measured against the largest finite entry of that result.
+    """
+    ours = [_on_cpu(x).clone() for x in case.ours()]
+    found = []
+    for name, step in case.peers.items():
+        if name in case.unlike:
+            continue
+        theirs = [_on_cpu(x) for x in step()]
+        shapes = [[tuple(x.shape) for x in results] for results in (ours, theirs)]
+        if shapes[0] != shapes[1]:
+            found.append(f"{case.name}: {name} gives shapes {shapes[1]}, ours {shapes[0]}")
+            continue
+        for number, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+            if not a.numel():
+                continue
+            error = float((a - b).masked_fill_(a == b, 0).abs_().max())
+            if not error <= case.tolerance * float(a.nan_to_num(0, 0, 0).abs_().max()):
+                part = f"gradient {number}" if number else "value"
+                found.append(f"{case.name}: {name} is off by {error:.3g} in the {part}")
+    return found
+
+
+def _on_cpu(result: Any) -> Tensor:
+    if not isinstance(result, Tensor):
+        import numpy as np
+
+        result = torch.from_numpy(np.array(result))
+    return result.detach().to("cpu", torch.promote_types(result.dtype, torch.float32))
+
+
 def seconds(step: Step, repeats: int = 5) -> float:
     """The median time of ``step``, after one call to warm up."""
-    step()
-    times = []
+    return race({"": step}, repeats)[""]
+
+
+def race(steps: dict[str, Step], repeats: int = 5, lap: float = 0.02) -> dict[str, float]:
+    """The median seconds a call of each step.
+
+    The steps take turns, so that a change in the machine's load falls on all of them. A turn has
+    as many calls as fill ``lap`` seconds.
+    """
+    calls = {}
+    for name, step in steps.items():
+        first = _time(step, 1)  # may include compiling
+        calls[name] = math.ceil(lap / _time(step, 1)) if first < 10 * lap else 0
+    times: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(repeats):
-        start = time.perf_counter()
+        for name, step in steps.items():
+            times[name].append(_time(step, max(calls[name], 1)))
+            calls[name] = math.ceil(lap / times[name][-1])
+    return {name: statistics.median(laps) for name, laps in times.items()}
+
+
+def _time(step: Step, calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
         step()
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return (time.perf_counter() - start) / calls
+
+
+def peak_bytes(step: Step, device: torch.device) -> int | None:
+    """The most memory that one call takes beyond its inputs, or None if that cannot be measured.
+
+    On CUDA this is PyTorch's own count. On a CPU it is the rise in the resident size of the
+    process, which sees every library alike and needs Linux with glibc.
+    """
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        step()
+        return torch.cuda.max_memory_allocated(device) - before
+    gc.collect(0)
+    try:
+        ctypes.CDLL("libc.so.6").malloc_trim(0)  # so that freed pages count when they are reused
+        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    except OSError:
+        return None
+    before = _resident("VmRSS")
+    results = step()
+    peak = _resident("VmHWM")
+    del results
+    return max(peak - before, 0)
+
+
+def _resident(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])

@@ -18,7 +18,7 @@ class ScatterExtreme(Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, groups: Groups, op: str) -> Tensor:
         out = groups.extreme(values, op)
-        out.masked_fill_(groups.align(groups.count() == 0, out), 0)
+        out.masked_fill_(groups.align(groups.counts() == 0, out), 0)
         ctx.save_for_backward(values, out, groups.slots)
         ctx.layout = groups[1:]
         return out
@@ -28,6 +28,6 @@ class ScatterExtreme(Function):
         values, out, slots = ctx.saved_tensors
         groups = Groups(slots, *ctx.layout)
         won = groups.spread(out.detach()).eq_(values.detach())
-        ties = groups.sum(won).masked_fill_(groups.align(groups.count() == 0, out), 1)
+        ties = groups.sum(won).masked_fill_(groups.align(groups.counts() == 0, out), 1)
         share = groups.spread(grad / ties)
         return (won.mul_(share) if is_plain_backward(grad) else won * share), None, None

@@ -64,7 +64,7 @@ class Groups(NamedTuple):
             return out.index_select(self.dim, self.slots)
         return out.gather(self.dim, self.slots)
 
-    def count(self) -> Tensor:
+    def counts(self) -> Tensor:
         """How many values reach each slot, with as many axes as ``slots``."""
         return self.of_slots().sum(torch.ones_like(self.slots))
 

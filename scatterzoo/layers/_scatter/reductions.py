@@ -66,7 +66,7 @@ def _update(base: Tensor, values: Tensor, groups: Groups, reduce: str) -> Tensor
     if count >= groups.size:
         slots = torch.cat([torch.arange(groups.size, device=base.device), groups.slots])
         out = _REDUCERS[reduce](torch.cat([base, values]), Groups(slots, 0, groups.size))
-        return torch.where(groups.align(groups.count() > 0, out), out, base)
+        return torch.where(groups.align(groups.counts() > 0, out), out, base)
     # Few updates: leave the rest of the base alone. Each group gathers at its last update, which
     # is the one that `_replace` then writes.
     slots = torch.cat([groups.positions(), groups.of_slots().spread(groups.last())])
@@ -85,7 +85,7 @@ def _replace(values: Tensor, groups: Groups, base: Tensor | None = None) -> Tens
 
 
 def _mean(values: Tensor, groups: Groups) -> Tensor:
-    count = groups.align(groups.count().clamp(min=1), values)
+    count = groups.align(groups.counts().clamp(min=1), values)
     if values.is_floating_point() or values.is_complex():
         return groups.sum(values) / count
     return (groups.sum(values.long()) // count).to(values.dtype)
@@ -102,7 +102,7 @@ def _extreme(values: Tensor, groups: Groups, op: str) -> Tensor:
         out = start.scatter_reduce(
             groups.dim, groups.expanded(values), values, op, include_self=False
         )
-    return out.masked_fill(groups.align(groups.count() == 0, out), 0)
+    return out.masked_fill(groups.align(groups.counts() == 0, out), 0)
 
 
 def _prod(values: Tensor, groups: Groups) -> Tensor:
@@ -124,7 +124,7 @@ def _pairwise_prod(values: Tensor, groups: Groups) -> Tensor:
     slots, order = groups.slots.sort(dim=groups.of_slots().dim, stable=True)
     values = Groups(order, dim, length).spread(values)
     runs = Groups(slots, dim, groups.size)
-    count = runs.count()
+    count = runs.counts()
     behind = runs.of_slots().spread(runs.last()) - runs.positions()  # steps to the run's end
     members = runs.of_slots().spread(count)
     longest = int(count.max()) if is_eager() and count.numel() and not count.is_meta else length

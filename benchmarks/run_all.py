@@ -1,0 +1,141 @@
+"""Run every layer beside its peers, and print a Markdown table.
+
+    python -m benchmarks.run_all [--family scatter] [--size usual] [--case softmax]
+
+Exits with 1 if a peer's values or gradients disagree with ours. That case is then not timed.
+"""
+
+import argparse
+import importlib
+import importlib.metadata
+import json
+import os
+import platform
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import get_args
+
+import torch
+
+from benchmarks.harness import Case, Size, disagreements, peak_bytes, race
+
+FAMILIES = ("scatter", "sampling", "symmetric", "selection", "copying")
+PACKAGES = ("torch", "torch-geometric", "jax", "tensorflow", "tensorflow-cpu", "torch-interpol")
+HEADER = (
+    "| Family | Case | Size | Shape | Ours, ms | Fastest peer | Its ms | Time ratio "
+    "| Ours, MB | Its MB | Other peers, ms |\n|---|---|---|---|--:|---|--:|--:|--:|--:|---|"
+)
+
+
+@dataclass
+class Result:
+    family: str
+    case: str
+    size: str
+    shape: str
+    device: str
+    seconds: dict[str, float]
+    peak_bytes: dict[str, int | None]
+    unlike: list[str]
+
+    def row(self) -> str:
+        """A line of the table. The ratio is our time over the fastest peer's."""
+        peers = sorted(
+            (name for name in self.seconds if name != "ours"), key=self.seconds.__getitem__
+        )
+        cells = [self.family, self.case, self.size, self.shape, self._ms("ours")]
+        if peers:
+            best, ratio = peers[0], self.seconds["ours"] / self.seconds[peers[0]]
+            others = ", ".join(f"{self._label(name)} {self._ms(name)}" for name in peers[1:])
+            cells += [self._label(best), self._ms(best), f"{ratio:.2f}"]
+            cells += [self._mb("ours"), self._mb(best), others]
+        else:
+            cells += ["none installed", "", "", self._mb("ours"), "", ""]
+        return f"| {' | '.join(cells)} |"
+
+    def _label(self, name: str) -> str:
+        return f"{name}†" if name in self.unlike else name
+
+    def _ms(self, name: str) -> str:
+        ms = 1e3 * self.seconds[name]
+        return f"{ms:.0f}" if ms >= 100 else f"{ms:.3g}"
+
+    def _mb(self, name: str) -> str:
+        peak = self.peak_bytes[name]
+        return "n/a" if peak is None else "<1" if peak < 1e6 else f"{peak / 1e6:.0f}"
+
+
+def measure(case: Case, family: str, size: str, device: torch.device, repeats: int) -> Result:
+    steps = {"ours": case.ours, **case.peers}
+    times = race(steps, repeats)
+    peaks = {name: peak_bytes(step, device) for name, step in steps.items()}
+    return Result(
+        family, case.name, size, case.shape, str(device), times, peaks, sorted(case.unlike)
+    )
+
+
+def describe(device: torch.device) -> str:
+    """The hardware, and the version of each peer that is installed."""
+    if device.type == "cuda":
+        hardware = torch.cuda.get_device_name(device)
+    else:
+        name = platform.processor() or platform.machine()
+        with suppress(OSError, IndexError):
+            name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+        hardware = f"{name}, {torch.get_num_threads()} threads"
+    versions = []
+    for package in PACKAGES:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(f"{package} {importlib.metadata.version(package)}")
+    return f"{hardware}; {', '.join(versions)}"
+
+
+def _chosen(args: argparse.Namespace, device: torch.device) -> Iterator[tuple[str, str, Case]]:
+    for family in args.family:
+        module = importlib.import_module(f"benchmarks.{family}")
+        for size in args.size:
+            torch.manual_seed(0)
+            for case in module.cases(size, device):
+                if args.case.search(case.name):
+                    yield family, size, case
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description="Run every layer beside its peers.")
+    parser.add_argument("--family", nargs="+", choices=FAMILIES, default=FAMILIES)
+    parser.add_argument("--size", nargs="+", choices=get_args(Size), default=get_args(Size))
+    parser.add_argument("--case", type=re.compile, default="", help="a regular expression")
+    parser.add_argument("--device", nargs="+", help="default: cpu, and cuda if there is one")
+    parser.add_argument("--repeats", type=int, default=5, help="turns for each contender")
+    parser.add_argument("--json", type=Path, help="also append each result to this JSON Lines file")
+    args = parser.parse_args(argv)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+    failures, found = [], False
+    devices = args.device or ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+    for device in map(torch.device, devices):
+        print(f"\n{describe(device)}\n\n{HEADER}", flush=True)
+        for family, size, case in _chosen(args, device):
+            found = True
+            if problems := disagreements(case):
+                failures += [f"{device}, {size}, {problem}" for problem in problems]
+                continue
+            result = measure(case, family, size, device, args.repeats)
+            print(result.row(), flush=True)
+            if args.json:
+                with args.json.open("a", encoding="utf-8") as file:
+                    print(json.dumps(asdict(result)), file=file)
+    if not found:
+        parser.error(f"no case's name matches {args.case.pattern!r}")
+    print("\nA ratio under 1 means that ours is faster. † computes something else on purpose.")
+    for failure in failures:
+        print(f"Disagreement, so not timed: {failure}", file=sys.stderr)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
