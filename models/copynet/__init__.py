@@ -1,0 +1,1 @@
+"""CopyNet and the pointer-generator."""
