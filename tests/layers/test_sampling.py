@@ -145,9 +145,11 @@ class TestValues:
         expected = F.interpolate(x[:, :, None], (1, 15), mode="bicubic")[:, :, 0]
         assert_close(sample(x, coords, order=3, boundary="border"), expected)
 
-    def test_halves_round_up(self):
+    @pytest.mark.parametrize("ndim", [1, 2, 3])
+    def test_halves_round_up(self, ndim):
+        x = torch.tensor([1.0, 2, 3, 4]).expand(1, 1, *[4] * ndim)
         points = torch.tensor([-0.5, 0.49999997, 0.5, 1.5, 2.5, 3.5]).reshape(1, 6, 1)
-        result = sample(torch.tensor([[[1.0, 2, 3, 4]]]), points, order=0)
+        result = sample(x, F.pad(points, (ndim - 1, 0)), order=0)
         assert result.flatten().tolist() == [1, 1, 2, 3, 4, 0]
 
     def test_coordinates_are_row_then_column(self):
@@ -160,6 +162,11 @@ class TestValues:
         x, point = torch.tensor([[[[1.0, 2.0]]]]), torch.tensor([[[30.0, 0.5]]])
         assert sample(x, point, order=order).item() == 0
         assert sample(x, point, order=order, fill=7.0).item() == pytest.approx(7)
+
+    def test_wrapping_from_far_away_keeps_its_precision(self):
+        x, point = torch.rand(1, 1, 5, 7), torch.tensor([[[1.25, 6.5]]])
+        far = point + torch.tensor([500_000, -700_000])
+        assert_close(sample(x, far, boundary="wrap"), sample(x, point, boundary="wrap"))
 
     def test_a_long_axis_keeps_its_precision(self):
         x = (torch.arange(100_000.0) % 2).expand(1, 1, 2, -1)
@@ -227,7 +234,11 @@ class TestEveryMethod:
 
 
 @every_boundary
-@pytest.mark.parametrize(("size", "order"), [((5, 7), 1), ((2, 7), 3), ((3, 4, 5), 1)], ids=str)
+@pytest.mark.parametrize(
+    ("size", "order"),
+    [((5, 7), 0), ((5, 7), 1), ((2, 7), 3), ((3, 4, 5), 0), ((3, 4, 5), 1)],
+    ids=str,
+)
 class TestFastPath:
     def test_agrees_with_the_general_path(self, size, order, boundary, monkeypatch):
         x, coords, values = problem(size, out=(9, 11))
@@ -378,6 +389,24 @@ class TestRulesForEveryLayer:
         inputs = problem((4, 5))
         compiled = torch.compile(layers, fullgraph=True, backend="aot_eager")
         assert_close(with_gradients(compiled, *inputs), with_gradients(layers, *inputs))
+
+    @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+    @every_order
+    @every_boundary
+    @pytest.mark.parametrize("deterministic", [False, True])
+    def test_cuda_agrees_with_the_cpu(self, order, boundary, deterministic):
+        def layers(x, coords):
+            read = sample(x, coords, order=order, boundary=boundary)
+            return splat(read, coords, (4, 5), order=order, boundary=boundary)
+
+        x, coords, _ = problem((4, 5))
+        before = torch.are_deterministic_algorithms_enabled()
+        torch.use_deterministic_algorithms(deterministic)
+        try:
+            found = with_gradients(layers, x.cuda(), coords.cuda())
+        finally:
+            torch.use_deterministic_algorithms(before)
+        assert_close(found, with_gradients(layers, x, coords), check_device=False)
 
     def test_on_the_meta_device(self):
         x, coords, values = (t.to("meta") for t in problem((4, 5)))

@@ -3,12 +3,11 @@
 from scatterzoo.layers._sampling.functional import interpolate_index, sample, splat
 from scatterzoo.layers._sampling.geometry import (
     affine_coords,
-    homography_from_corners,
     off_image_share,
     projective_coords,
     similarity_matrix,
-    thin_plate_coords,
 )
+from scatterzoo.layers._sampling.landmarks import homography_from_corners, thin_plate_coords
 from scatterzoo.layers._sampling.transformer import SpatialTransformer, Transformed
 from scatterzoo.layers._sampling.warps import (
     warp_affine,

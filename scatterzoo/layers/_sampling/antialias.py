@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from scatterzoo.layers._sampling.arguments import is_eager, without_autocast
-from scatterzoo.layers._sampling.stencil import fold_index
 
 
 def prefilter(x: Tensor, coords: Tensor, boundary: str) -> Tensor:
@@ -18,9 +17,7 @@ def prefilter(x: Tensor, coords: Tensor, boundary: str) -> Tensor:
     if x.numel() == 0 or coords.numel() == 0:
         return x
     for dim, width in enumerate(_step_lengths(coords.to(x.dtype)).unbind(1), start=2):
-        x = _blur(
-            x, dim, width.clamp(max=x.shape[dim]), "wrap" if boundary == "wrap" else "reflect"
-        )
+        x = _blur(x, dim, width.clamp(max=x.shape[dim]), wrap=boundary == "wrap")
     return x
 
 
@@ -42,19 +39,24 @@ def _step_lengths(coords: Tensor) -> Tensor:
     return (squared.clamp(min=1).log().flatten(2).mean(2) / 2).exp()
 
 
-def _blur(x: Tensor, dim: int, width: Tensor, boundary: str) -> Tensor:
-    batch, length = x.shape[0], x.shape[dim]
+def _blur(x: Tensor, dim: int, width: Tensor, wrap: bool) -> Tensor:
+    """Blur along `dim` with a tent of half-width `width` [B], mirroring or wrapping at the ends."""
+    length = x.shape[dim]
     # The tent is zero from `width` on, so any radius that covers it gives the same result.
     radius = math.ceil(width.detach().max().item()) - 1 if is_eager(x) else length - 1
     if radius == 0:
         return x
-    offsets = torch.arange(-radius, radius + 1, device=x.device)
-    tent = (width[:, None] - offsets.abs()).relu()
+    tent = (width[:, None] - torch.arange(-radius, radius + 1, device=x.device).abs()).relu()
     tent = tent / tent.sum(1, keepdim=True)  # [B, 2 radius + 1]
-    index = fold_index(torch.arange(-radius, length + radius, device=x.device), length, boundary)
-    lines = x.index_select(dim, index).movedim(dim, -1)
+    head, tail = x.narrow(dim, 0, radius), x.narrow(dim, length - radius, radius)
+    padded = torch.cat([tail, x, head] if wrap else [head.flip(dim), x, tail.flip(dim)], dim)
+
+    # Viewed as a stack of planes that have `dim` as one side, this is a depthwise convolution.
+    if dim == x.ndim - 1:
+        planes, kernel = padded.reshape(x.shape[0] * x.shape[1], -1, length + 2 * radius), (1, -1)
+    else:
+        planes, kernel = padded.flatten(dim + 1).flatten(0, dim - 1), (-1, 1)
+    count = planes.shape[0]
+    tents = tent[:, None].expand(-1, count // x.shape[0], -1).reshape(count, 1, *kernel)
     with without_autocast(x):
-        blurred = torch.nn.functional.conv2d(
-            lines.reshape(1, batch, -1, len(index)), tent[:, None, None], groups=batch
-        )
-    return blurred.reshape(*lines.shape[:-1], length).movedim(-1, dim)
+        return torch.nn.functional.conv2d(planes[None], tents, groups=count).reshape(x.shape)

@@ -25,7 +25,7 @@ def check_method(order: int, boundary: str) -> None:
 
 
 def as_real(name: str, value: Any, like: Tensor | None = None) -> Tensor:
-    """`value` as a tensor of real numbers. Plain numbers take the device and precision of `like`."""
+    """`value` as a real tensor. Plain numbers take the device and precision of `like`."""
     if not isinstance(value, Tensor):
         dtype = torch.get_default_dtype() if like is None else working_dtype(like)
         try:
@@ -74,6 +74,12 @@ def as_fill(fill: Fill, x: Tensor) -> float | Tensor:
             f"[{batch}, {channels}], got shape {list(values.shape)}."
         )
     return table.to(x.dtype)
+
+
+def batches_differ(batches: Sequence[int]) -> bool:
+    """Whether these batch sizes fail to broadcast."""
+    sizes = [batch for batch in batches if batch != 1]
+    return any(batch != sizes[0] for batch in sizes)
 
 
 def working_dtype(*tensors: Tensor) -> torch.dtype:

@@ -57,14 +57,15 @@ def interpolate_index(
 
     dtype = working_dtype(x, index)
     position, lost = _finite(index.reshape(-1, 1), dtype)
-    taps = stencil.stencil(position[:, 0], x.shape[dim], order, boundary)
-    shape = (*taps.index.shape, *[1] * (x.ndim - dim - 1))  # [K, N, 1, ...]
-    rows = x.to(dtype).index_select(dim, taps.index.flatten()).unflatten(dim, taps.index.shape)
-    if taps.inside is not None:
-        rows = torch.where(taps.inside.reshape(shape), rows, 0.0)
-    result = (rows * taps.weight.reshape(shape)).sum(dim)
+    axis = stencil.Stencil(position[:, 0], x.shape[dim], order, boundary)
+    shape = (len(position), *[1] * (x.ndim - dim - 1))  # the points, laid along `dim`
+    values = x.to(dtype)
+    taps = [values.index_select(dim, tap) for tap in axis.index]
+    if axis.inside is not None:
+        taps = [tap.where(axis.inside[k].reshape(shape), 0.0) for k, tap in enumerate(taps)]
+    result = axis.blend(taps, shape)
     if lost is not None:
-        result = result.masked_fill(lost.reshape(shape[1:]), torch.nan)
+        result = result.masked_fill(lost.reshape(shape), torch.nan)
     return result.reshape((*x.shape[:dim], *index.shape, *x.shape[dim + 1 :])).to(x.dtype)
 
 
@@ -187,10 +188,10 @@ def _finite(coords: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
 
     Those points move to the origin, so that they put no NaN into other points' gradients.
     """
-    if not coords.is_floating_point() or coords.numel() == 0:
-        return coords.to(dtype) if coords.is_floating_point() else coords, None
+    if not coords.is_floating_point():
+        return coords, None
     coords = coords.to(dtype)
-    if coords.is_cpu and is_eager(coords):  # elsewhere, looking costs more than masking
+    if coords.is_cpu and is_eager(coords) and coords.numel():  # elsewhere, masking is cheaper
         plain = coords.detach()
         if plain.amax().item() < _FARTHEST and plain.amin().item() > -_FARTHEST:
             return coords, None

@@ -1,4 +1,4 @@
-"""Transforms as coordinates for `sample`.
+"""Matrix transforms as coordinates for `sample`.
 
 Every transform maps output pixels to input pixels, in the tensor's own axis order. Inside this
 module a set of points is a list of D planes that broadcast to [B, 1, *out], so a regular grid is
@@ -6,7 +6,6 @@ never written out. Matrices act by broadcasting, not by `matmul`, which autocast
 round to a pixel or worse.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,15 +15,12 @@ from torch import Tensor
 from scatterzoo.layers._sampling.arguments import (
     as_real,
     as_size,
-    is_eager,
-    without_autocast,
+    batches_differ,
     working_dtype,
 )
 
 Size = int | Sequence[int]
 Planes = Sequence[Tensor]
-
-_COINCIDENT = 1e-6  # as a share of the points' spread: float32 cannot tell closer ones apart
 
 
 def affine_coords(matrix: Tensor, size: Size) -> Tensor:
@@ -32,7 +28,7 @@ def affine_coords(matrix: Tensor, size: Size) -> Tensor:
 
     matrix [B, D, D + 1] or [D, D + 1] -> coords [B or 1, *size, D].
     """
-    matrix = _as_matrix(matrix, square=False)
+    matrix = as_matrix(matrix, square=False)
     grid = pixel_grid(as_size("size", size, matrix.shape[2] - 1), matrix)
     return apply_affine(matrix, grid).movedim(1, -1)
 
@@ -42,26 +38,9 @@ def projective_coords(matrix: Tensor, size: Size) -> Tensor:
 
     matrix [B, D + 1, D + 1] or [D + 1, D + 1] -> coords [B or 1, *size, D].
     """
-    matrix = _as_matrix(matrix, square=True)
+    matrix = as_matrix(matrix, square=True)
     grid = pixel_grid(as_size("size", size, matrix.shape[2] - 1), matrix)
     return apply_projective(matrix, grid).movedim(1, -1)
-
-
-def thin_plate_coords(
-    output_points: Tensor, input_points: Tensor, size: Size, *, smoothing: float = 0.0
-) -> Tensor:
-    """The least bent map under which each of `output_points` reads from its `input_points`.
-
-    Points [B, K, D] or [K, D] -> coords [B or 1, *size, D]. Output points shared by the batch,
-    [K, D], are much the cheaper. With `smoothing` above 0 the map may miss the points in order to
-    bend less, and in the limit it is their best affine fit.
-    """
-    sources, targets = _as_point_pairs("points", output_points, input_points)
-    if smoothing < 0:
-        raise ValueError(f"smoothing must be 0 or more, got {smoothing}.")
-    _check_spline_points(sources, may_coincide=smoothing > 0)
-    grid = pixel_grid(as_size("size", size, sources.shape[2]), sources)
-    return apply_thin_plate(sources, targets - sources, grid, smoothing).movedim(1, -1)
 
 
 def similarity_matrix(
@@ -95,7 +74,11 @@ def similarity_matrix(
         for name, value in (("angle", angle), ("scale", scale), ("shift", shift))
     )
     batches = [shape[0] for shape in (turn.shape, zoom.shape, move.shape[:-1]) if shape]
-    if max(turn.ndim, zoom.ndim, move.ndim - 1) > 1 or move.shape[-1:] != (2,) or _differ(batches):
+    if (
+        max(turn.ndim, zoom.ndim, move.ndim - 1) > 1
+        or move.shape[-1:] != (2,)
+        or batches_differ(batches)
+    ):
         raise ValueError(
             "angle and scale must be numbers or [B], and shift [2] or [B, 2], with one B; got "
             f"{list(turn.shape)}, {list(zoom.shape)} and {list(move.shape)}."
@@ -107,26 +90,6 @@ def similarity_matrix(
         *(-sin, cos, (source[1] - 1) / 2 + sin * row - cos * column),
     ]
     return torch.stack(torch.broadcast_tensors(*entries), dim=-1).reshape(-1, 2, 3)
-
-
-def homography_from_corners(output_corners: Tensor, input_corners: Tensor) -> Tensor:
-    """The matrix, for `projective_coords`, under which four output points read four input points.
-
-    Corners [B, 4, 2] or [4, 2], as (row, column) -> [B or 1, 3, 3]. Two equal corners, or three on
-    one line, fix no homography and raise a `ValueError` that names them.
-    """
-    sources, targets = _as_point_pairs("corners", output_corners, input_corners)
-    if sources.shape[1:] != (4, 2):
-        raise ValueError(
-            f"output_corners and input_corners must be [B, 4, 2] or [4, 2], got "
-            f"{list(sources.shape)}. For more points use thin_plate_coords."
-        )
-    _check_corners("output_corners", sources)
-    _check_corners("input_corners", targets)
-    # Each quadrilateral is the image of one standard frame: go back through one, on through the other.
-    sources_frame, targets_frame = _frame(_precise(sources)), _frame(_precise(targets))
-    matrix = compose(targets_frame, torch.linalg.inv_ex(sources_frame).inverse)
-    return matrix.to(sources.dtype)
 
 
 def off_image_share(coords: Tensor, size: Size) -> Tensor:
@@ -177,56 +140,8 @@ def apply_projective(matrix: Tensor, planes: Planes) -> Tensor:
     return apply_affine(matrix[:, :-1], planes) * depth.reciprocal()
 
 
-def apply_thin_plate(
-    knots: Tensor, moves: Tensor, planes: Planes, smoothing: float = 0.0
-) -> Tensor:
-    """Move points by the spline that moves knots [B or 1, K, D] by [B, K, D] -> [B, D, *out]."""
-    count, ndim = knots.shape[1:]
-    points = torch.cat(torch.broadcast_tensors(*planes), dim=1)  # [B or 1, D, *out]
-    # The spline is the same in any unit. In this one its equations are well conditioned.
-    centre = knots.mean(1, keepdim=True)
-    spread = (knots - centre).square().sum(2, keepdim=True).mean(1, keepdim=True).sqrt()
-    knots = (knots - centre) / spread
-
-    top = _spline_basis(_precise(knots), _precise(knots).mT).mT  # [B or 1, K, K + D + 1]
-    top = top + smoothing * torch.eye(count, count + ndim + 1, dtype=top.dtype, device=top.device)
-    bottom = torch.nn.functional.pad(top[:, :, count:].mT, (0, ndim + 1))
-    inverse = torch.linalg.inv_ex(torch.cat([top, bottom], dim=1)).inverse
-    with without_autocast(points):
-        weights = (inverse[:, :, :count] @ _precise(moves)).to(points.dtype)  # [B, K + D + 1, D]
-        basis = _spline_basis(knots, (points.flatten(2) - centre.mT) / spread)
-        offsets = weights.mT @ (basis[0] if len(basis) == 1 else basis)
-    return points + offsets.unflatten(2, points.shape[2:])
-
-
-def _spline_basis(knots: Tensor, points: Tensor) -> Tensor:
-    """knots [B, K, D], points [B, D, N] -> [B, K + D + 1, N]: r^2 log r, the point, and 1."""
-    squared = sum(
-        (points[:, None, axis] - knots[:, :, axis, None]).square() for axis in range(knots.shape[2])
-    )
-    assert isinstance(squared, Tensor)
-    radial = 0.5 * squared * torch.where(squared > 0, squared, 1.0).log()
-    points = points.expand(len(radial), -1, -1)
-    return torch.cat([radial, points, torch.ones_like(points[:, :1])], dim=1)
-
-
-def _frame(corners: Tensor) -> Tensor:
-    """[B, 4, 2] -> the homography [B, 3, 3] from the three unit vectors and their sum to them."""
-    points = torch.nn.functional.pad(corners, (0, 1), value=1.0).mT  # [B, 3, 4]
-    basis, last = points[:, :, :3], points[:, :, 3:]
-    return basis * compose(torch.linalg.inv_ex(basis).inverse, last).mT
-
-
-def _precise(tensor: Tensor) -> Tensor:
-    return tensor if tensor.is_mps else tensor.double()
-
-
-def _differ(batches: Sequence[int]) -> bool:
-    sizes = [batch for batch in batches if batch != 1]
-    return any(batch != sizes[0] for batch in sizes)
-
-
-def _as_matrix(value: Any, square: bool) -> Tensor:
+def as_matrix(value: Any, square: bool) -> Tensor:
+    """A projective (square) or affine matrix, with a batch axis, in float32 or better."""
     matrix = as_real("matrix", value)
     if (
         matrix.ndim not in (2, 3)
@@ -240,68 +155,3 @@ def _as_matrix(value: Any, square: bool) -> Tensor:
         )
         raise ValueError(f"matrix of shape {list(matrix.shape)} must be {rule}.")
     return (matrix if matrix.ndim == 3 else matrix[None]).to(working_dtype(matrix))
-
-
-def _as_point_pairs(noun: str, outputs: Any, inputs: Any) -> tuple[Tensor, Tensor]:
-    like = next((value for value in (outputs, inputs) if isinstance(value, Tensor)), None)
-    pair = as_real(f"output_{noun}", outputs, like), as_real(f"input_{noun}", inputs, like)
-    sources, targets = (p.to(working_dtype(*pair)) for p in pair)
-    sources, targets = (p[None] if p.ndim == 2 else p for p in (sources, targets))
-    if (
-        sources.ndim != 3
-        or sources.shape[1:] != targets.shape[1:]
-        or _differ([len(sources), len(targets)])
-    ):
-        raise ValueError(
-            f"output_{noun} and input_{noun} must pair up, each [B, K, D] or [K, D]; got "
-            f"{list(pair[0].shape)} and {list(pair[1].shape)}."
-        )
-    return sources, targets
-
-
-def _check_distinct(name: str, points: Tensor) -> Tensor:
-    """Refuse equal points [B, K, D]. Returns each example's largest distance between two."""
-    distance = (points[:, :, None] - points[:, None]).norm(dim=-1)
-    spread = distance.amax((1, 2))
-    equal = (distance <= _COINCIDENT * spread[:, None, None]).triu(1)
-    if equal.any():
-        example, first, second = equal.nonzero()[0].tolist()
-        raise ValueError(
-            f"{name} must all differ, but in example {example} numbers {first} and {second} are "
-            f"both at {points[example, first].tolist()}. Move one of them."
-        )
-    return spread
-
-
-def _check_corners(name: str, corners: Tensor) -> None:
-    if not is_eager(corners):
-        return
-    corners = _precise(corners.detach())
-    spread = _check_distinct(name, corners)
-    for a, b, c in itertools.combinations(range(4), 3):
-        u, v = corners[:, b] - corners[:, a], corners[:, c] - corners[:, a]
-        flat = (u[:, 0] * v[:, 1] - u[:, 1] * v[:, 0]).abs() <= _COINCIDENT * spread**2
-        if flat.any():
-            example = int(flat.nonzero()[0])
-            raise ValueError(
-                f"No three {name} may lie on one line, but in example {example} numbers {a}, {b} "
-                f"and {c} do: {corners[example, [a, b, c]].tolist()}. Move one of them."
-            )
-
-
-def _check_spline_points(points: Tensor, may_coincide: bool) -> None:
-    count, ndim = points.shape[1:]
-    if count <= ndim:
-        raise ValueError(f"A spline in {ndim}-D needs at least {ndim + 1} points, got {count}.")
-    if not is_eager(points):
-        return
-    points = points.detach().cpu().double()
-    if not may_coincide:
-        _check_distinct("output_points", points)
-    extents = torch.linalg.svdvals((points - points.mean(1, keepdim=True)).nan_to_num())
-    flat = (extents[:, -1] <= _COINCIDENT * extents[:, 0]) & points.isfinite().all((1, 2))
-    if flat.any():
-        raise ValueError(
-            f"output_points must span all {ndim} axes, but those of example "
-            f"{int(flat.nonzero()[0])} lie on one line or plane. Add a point off it."
-        )

@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 from scatterzoo.layers._sampling import stencil
 from scatterzoo.layers._sampling.arguments import is_eager
 
-_INTERPOLATION = {1: 0, 3: 2}
+_INTERPOLATION = {0: 1, 1: 0, 3: 2}
 _PADDING = {"constant": 0, "border": 1, "wrap": 1, "reflect": 2}
 
 # The kernels take coordinates scaled to [-1, 1], which costs about 1e-7 of the axis's length in
@@ -28,7 +28,7 @@ def supports(data: Tensor, coords: Tensor, size: Sequence[int], order: int, *oth
     tensors = [t for t in (data, coords, *others) if isinstance(t, Tensor)]
     return (
         is_eager(data)
-        and (len(size), order) in ((2, 1), (2, 3), (3, 1))
+        and (len(size), order) in ((2, 0), (2, 1), (2, 3), (3, 0), (3, 1))
         and (data.is_cpu or (data.is_cuda and not torch.are_deterministic_algorithms_enabled()))
         and coords.is_floating_point()
         and data.numel() > 0
@@ -40,6 +40,8 @@ def supports(data: Tensor, coords: Tensor, size: Sequence[int], order: int, *oth
 
 def pull(x: Tensor, coords: Tensor, order: int, boundary: str, fill: float | Tensor) -> Tensor:
     """x [B, C, *size], coords [B, *out, D] -> [B, C, *out]."""
+    if order == 0:  # the kernels round halves to even
+        coords = stencil.nearest(coords)
     if boundary == "constant" and (isinstance(fill, Tensor) or fill != 0):
         # The kernels only fill with zeros. A frame of `fill`, repeated outwards, is the same.
         x, coords, boundary = _framed(x, fill), coords + 1, "border"
@@ -48,7 +50,9 @@ def pull(x: Tensor, coords: Tensor, order: int, boundary: str, fill: float | Ten
 
 def push(values: Tensor, coords: Tensor, size: Sequence[int], order: int, boundary: str) -> Tensor:
     """values [B, C, *out], coords [B, *out, D] -> [B, C, *size]."""
-    return _Push.apply(values, coords, size, order, boundary)
+    return _Push.apply(
+        values, stencil.nearest(coords) if order == 0 else coords, size, order, boundary
+    )
 
 
 def _framed(x: Tensor, fill: float | Tensor) -> Tensor:
@@ -57,8 +61,16 @@ def _framed(x: Tensor, fill: float | Tensor) -> Tensor:
         return torch.nn.functional.pad(x, [1, 1] * ndim, value=fill)
     shape = [*x.shape[:2], *(length + 2 for length in x.shape[2:])]
     framed = fill.reshape(*fill.shape, *[1] * ndim).expand(shape).clone()
-    framed[(..., *[slice(1, -1)] * ndim)] = x
+    inner = [slice(1, -1)] * ndim
+    framed[:, :, *inner] = x
     return framed
+
+
+def _centred(position: Tensor, length: int, scale: float, out: Tensor) -> Tensor:
+    """`scale` times the distance from the middle of the axis, in one pass."""
+    return torch.add(
+        position.new_full((), scale * (1 - length) / 2), position, alpha=scale, out=out
+    )
 
 
 class _Kernel:
@@ -70,7 +82,7 @@ class _Kernel:
 
     def __init__(self, size: Sequence[int], order: int, boundary: str) -> None:
         self.size, self.order, self.boundary = tuple(size), order, boundary
-        self.margin = (order + 1) // 2 if boundary == "wrap" else 0
+        self.margin = order // 2 + 1 if boundary == "wrap" else 0
         self.padded = [length + 2 * self.margin for length in size]
         self.options = (_INTERPOLATION[order], _PADDING[boundary], False)
 
@@ -79,12 +91,11 @@ class _Kernel:
         batch, ndim = coords.shape[0], len(self.size)
         planes = coords.new_empty(batch, ndim, *coords.shape[1:-1])
         for axis, length in enumerate(self.size):
-            plane = planes[:, ndim - 1 - axis]
-            periods = 1 if self.margin else 2
-            offset = coords.new_full((), periods * (1 - length) / (2 * length))
-            torch.add(offset, coords[..., axis], alpha=periods / length, out=plane)
-            if self.margin:
-                plane.sub_(plane.round()).mul_(2 * length / self.padded[axis])
+            position, plane = coords[..., axis], planes[:, ndim - 1 - axis]
+            if self.margin:  # whole periods come off before scaling, so far points lose no digits
+                _centred(position, length, 1 / length, out=plane).round_()
+                position = torch.sub(position, plane, alpha=length, out=plane)
+            _centred(position, length, 2 / self.padded[axis], out=plane)
         return planes.view(batch, ndim, *[1] * (ndim - 1), -1).movedim(1, -1)
 
     def pad(self, image: Tensor) -> Tensor:

@@ -7,7 +7,6 @@ and N the number of points.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,12 +14,9 @@ from torch import Tensor
 KEYS_A = -0.75
 
 
-class Stencil(NamedTuple):
-    """The elements of one axis that each point touches, as [..., K, N] tensors."""
-
-    index: Tensor  # type: ignore[assignment]
-    weight: Tensor
-    inside: Tensor | None  # False at taps beyond a constant boundary
+def nearest(position: Tensor) -> Tensor:
+    """Round halves up. `floor(position + 0.5)` would round 0.49999997 up too."""
+    return (2 * position).floor_().mul_(0.5).ceil_()
 
 
 def fold_index(index: Tensor, length: int, boundary: str) -> Tensor:
@@ -33,52 +29,50 @@ def fold_index(index: Tensor, length: int, boundary: str) -> Tensor:
     return index.clamp(0, length - 1)
 
 
-def stencil(position: Tensor, length: int, order: int, boundary: str) -> Stencil:
-    """The taps of finite `position` [..., N] on an axis of `length` elements."""
-    position = position.unsqueeze(-2)
-    if not position.is_floating_point():
-        index, weight = position.long(), torch.ones_like(position, dtype=torch.float32)
-    elif order == 0:
-        floor = position.floor()
-        index = floor.long() + (position - floor >= 0.5)  # floor(p + 0.5) rounds 0.49999997 up
-        weight = floor - floor.detach() + 1  # ones, whose gradient is zero rather than missing
-    else:
-        floor = position.detach().floor()
-        index = floor.long() + torch.arange(order + 1, device=floor.device)[:, None] - order // 2
-        t = position - floor
-        weight = torch.cat([1 - t, t] if order == 1 else _cubic_weights(t), dim=-2)
-    folded = fold_index(index, length, boundary)
-    return Stencil(folded, weight, folded == index if boundary == "constant" else None)
+class Stencil:
+    """The elements of one axis that each of the finite `position` [..., N] touches.
 
+    Attributes:
+        index: [..., K, N], within the axis.
+        inside: [..., K, N], False at taps beyond a constant boundary. None for other boundaries.
+        fraction: [..., N], how far each point is past the element before it.
+    """
 
-def _cubic_weights(t: Tensor) -> list[Tensor]:
-    """Keys' kernel at distances 1 + t, t, 1 - t and 2 - t."""
-    s = 1 - t
-    both = t * s
-    before, after = KEYS_A * both * s, KEYS_A * both * t
-    blend = t * t * (3 - 2 * t)
-    return [before, 1 - blend - after, blend - before, after]
+    def __init__(self, position: Tensor, length: int, order: int, boundary: str) -> None:
+        if not position.is_floating_point():
+            order, whole = 0, position
+        else:
+            position = nearest(position) if order == 0 else position
+            whole = position.detach().floor()
+        # At order 0 this is zero, and gives the position a zero gradient, not a missing one.
+        self.order, self.fraction = order, position - whole
+        offsets = torch.arange(-(order // 2), order + 1 - order // 2, device=position.device)
+        index = whole.long().unsqueeze(-2) + offsets[:, None]
+        self.index = fold_index(index, length, boundary)
+        self.inside = self.index == index if boundary == "constant" else None
 
+    def weights(self, shape: Sequence[int]) -> list[Tensor]:
+        """The K taps' weights, with the points laid out in `shape`."""
+        t = self.fraction.reshape(shape)
+        if self.order == 0:
+            return [1 + t]
+        s = 1 - t
+        if self.order == 1:
+            return [s, t]
+        # Keys' kernel at distances 1 + t, t, 1 - t and 2 - t.
+        both = KEYS_A * t * s
+        before, after, ease = both * s, both * t, t * t * (3 - 2 * t)
+        return [before, 1 - ease - after, ease - before, after]
 
-def _stencils(
-    coords: Tensor, size: Sequence[int], order: int, boundary: str
-) -> tuple[Tensor, Tensor | None, list[Tensor]]:
-    """Flat indices and their mask, [B, 1, K**D * N], and each axis's weights [B, K, N]."""
-    points = coords.reshape(coords.shape[0], math.prod(coords.shape[1:-1]), len(size))
-    first, *others = (
-        stencil(position, length, order, boundary)
-        for position, length in zip(points.unbind(-1), size, strict=True)
-    )
-    index, inside = first.index, first.inside
-    for axis, length in zip(others, size[1:], strict=True):
-        index = (index[:, :, None] * length + axis.index[:, None]).flatten(1, 2)
-        if inside is not None and axis.inside is not None:
-            inside = (inside[:, :, None] & axis.inside[:, None]).flatten(1, 2)
-    return (
-        index.flatten(1)[:, None],
-        None if inside is None else inside.flatten(1)[:, None],
-        [axis.weight for axis in (first, *others)],
-    )
+    def blend(self, taps: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
+        """The weighted sum of the K taps' values, with the points laid out in `shape`."""
+        if self.order == 1:  # exact on flat ground, and its slope is a difference of neighbours
+            return torch.lerp(taps[0], taps[1], self.fraction.reshape(shape))
+        weights = self.weights(shape)
+        result = taps[0] * weights[0]
+        for tap, weight in zip(taps[1:], weights[1:], strict=True):
+            result = torch.addcmul(result, tap, weight)
+        return result
 
 
 def pull(
@@ -86,23 +80,26 @@ def pull(
 ) -> Tensor:
     """x [B, C, *size], coords [B, *out, D] -> [B, C, *out]."""
     batch, channels, *size = x.shape
-    index, inside, weights = _stencils(coords, size, order, boundary)
+    count = math.prod(coords.shape[1:-1])
+    axes, index, inside = _footprint(coords, size, order, boundary)
     taps = x.flatten(2).gather(2, index.expand(-1, channels, -1))
     if inside is not None:
         taps = torch.where(inside, taps, fill[..., None] if isinstance(fill, Tensor) else fill)
-    taps = taps.reshape(batch, channels, *(w.shape[1] for w in weights), weights[0].shape[2])
-    for weight in reversed(weights):
-        taps = (taps * _spread(weight, taps.ndim)).sum(-2)
+    taps = taps.reshape(batch, channels, *(axis.order + 1 for axis in axes), count)
+    for axis in axes:
+        taps = axis.blend(taps.unbind(2), (batch, *[1] * (taps.ndim - 3), count))
     return taps.reshape(batch, channels, *coords.shape[1:-1])
 
 
 def push(values: Tensor, coords: Tensor, size: Sequence[int], order: int, boundary: str) -> Tensor:
     """values [B, C, *out], coords [B, *out, D] -> [B, C, *size]: `pull`, transposed."""
     batch, channels = values.shape[:2]
-    index, inside, weights = _stencils(coords, size, order, boundary)
-    taps = values.reshape(batch, channels, weights[0].shape[2])
-    for weight in weights:
-        taps = taps.unsqueeze(-2) * _spread(weight, taps.ndim + 1)
+    count = math.prod(coords.shape[1:-1])
+    axes, index, inside = _footprint(coords, size, order, boundary)
+    taps = values.reshape(batch, channels, count)
+    for axis in reversed(axes):
+        weights = axis.weights((batch, *[1] * (taps.ndim - 2), count))
+        taps = taps.unsqueeze(2) * torch.stack(weights, dim=2)
     taps = taps.flatten(2)
     if inside is not None:
         taps = torch.where(inside, taps, 0.0)
@@ -110,6 +107,18 @@ def push(values: Tensor, coords: Tensor, size: Sequence[int], order: int, bounda
     return canvas.scatter_add(2, index.expand(-1, channels, -1), taps).unflatten(2, size)
 
 
-def _spread(weight: Tensor, ndim: int) -> Tensor:
-    """[B, K, N] -> [B, 1, ..., 1, K, N]."""
-    return weight.reshape(weight.shape[0], *[1] * (ndim - 3), *weight.shape[1:])
+def _footprint(
+    coords: Tensor, size: Sequence[int], order: int, boundary: str
+) -> tuple[list[Stencil], Tensor, Tensor | None]:
+    """Each axis's stencil, then all taps' flat indices and their mask, [B, 1, K**D * N]."""
+    points = coords.reshape(coords.shape[0], math.prod(coords.shape[1:-1]), len(size))
+    axes = [
+        Stencil(position, length, order, boundary)
+        for position, length in zip(points.unbind(-1), size, strict=True)
+    ]
+    index, inside = axes[0].index, axes[0].inside
+    for axis, length in zip(axes[1:], size[1:], strict=True):
+        index = (index[:, :, None] * length + axis.index[:, None]).flatten(1, 2)
+        if inside is not None and axis.inside is not None:
+            inside = (inside[:, :, None] & axis.inside[:, None]).flatten(1, 2)
+    return axes, index.flatten(1)[:, None], None if inside is None else inside.flatten(1)[:, None]

@@ -14,13 +14,13 @@ from scatterzoo.layers._checks import check_float
 from scatterzoo.layers._sampling import geometry
 from scatterzoo.layers._sampling.arguments import (
     Fill,
-    as_real,
     as_size,
     check_method,
     without_autocast,
     working_dtype,
 )
 from scatterzoo.layers._sampling.functional import sample
+from scatterzoo.layers._sampling.landmarks import apply_thin_plate
 
 _PARAMETERS = {"translation": 2, "attention": 3, "similarity": 4, "affine": 6, "projective": 8}
 
@@ -46,7 +46,7 @@ class Transformed(NamedTuple):
 
 
 class SpatialTransformer(nn.Module):
-    """Look at images, predict a transform for each, and resample them: [B, C, H, W] -> [B, N*C, h, w].
+    """Predict a transform for each image and resample it: [B, C, H, W] -> [B, N * C, h, w].
 
     The layer from the localiser's features to the transform belongs to this module and starts at
     zero, so the first output is the input, resized to `size`, whatever the localiser computes.
@@ -60,13 +60,13 @@ class SpatialTransformer(nn.Module):
         transform: `translation`, `attention` (zoom and shift), `similarity`, `affine`,
             `projective` or `tps` (a thin-plate spline). A list gives one for each step.
         size: (h, w) of the output. By default the input's.
-        heads: N transforms in parallel. Their outputs are stacked on the channel axis, head by head.
+        heads: N transforms in parallel. Their outputs follow each other on the channel axis.
         steps: How many times to apply `transform`. From the second step on, the localiser sees the
             view so far, at the input's size, and its transform refines that view.
         zoom: The starting magnification: 2 shows the middle half of each axis.
         spline_points: `tps` moves a square grid with this many points a side, laid over the view.
         order, boundary, fill, antialias: As for `sample`. Set `fill` to the images' background, one
-            value a channel, if that is not 0.
+            value a channel, if that is not 0. An `nn.Parameter` is learned.
 
     Example:
         >>> localiser = nn.Sequential(nn.Flatten(), nn.Linear(28 * 28, 32), nn.ReLU())
@@ -74,8 +74,6 @@ class SpatialTransformer(nn.Module):
         >>> transformer(torch.rand(8, 1, 28, 28)).shape
         torch.Size([8, 2, 14, 14])
     """
-
-    fill: Tensor | None
 
     def __init__(
         self,
@@ -109,7 +107,8 @@ class SpatialTransformer(nn.Module):
         self.transforms = ((transform,) if isinstance(transform, str) else tuple(transform)) * steps
         if not self.transforms or any(kind not in counts for kind in self.transforms):
             raise ValueError(
-                f"transform must be one of {', '.join(counts)}, or a list of them, got {transform!r}."
+                f"transform must be one of {', '.join(counts)}, or a list of them, "
+                f"got {transform!r}."
             )
         many = isinstance(localiser, Sequence | nn.ModuleList)
         self.localisers = nn.ModuleList(localiser if many else [localiser])  # type: ignore[arg-type,list-item]
@@ -124,8 +123,11 @@ class SpatialTransformer(nn.Module):
         self.size = None if size is None else as_size("size", size, 2)
         self.heads, self.zoom, self.spline_points = heads, zoom, spline_points
         self.order, self.boundary, self.antialias = order, boundary, antialias
-        background = as_real("fill", fill).detach().clone()
-        self.register_buffer("fill", background if background.any() else None, persistent=False)
+        if isinstance(fill, Tensor) and not isinstance(fill, nn.Parameter):
+            if fill.requires_grad:
+                raise ValueError("fill requires a gradient. To learn it, pass an nn.Parameter.")
+            fill = fill.tolist()  # plain numbers follow the images to any device and dtype
+        self.fill = fill
 
     def forward(self, x: Tensor) -> Tensor:
         return self.details(x).output
@@ -160,7 +162,7 @@ class SpatialTransformer(nn.Module):
             coords,
             order=self.order,
             boundary=self.boundary,
-            fill=0.0 if self.fill is None else self.fill,
+            fill=self.fill,
             antialias=self.antialias,
         )
 
@@ -194,7 +196,7 @@ class SpatialTransformer(nn.Module):
                 knots = torch.cartesian_prod(line * half[0], line * half[1])[None]
                 points = apply(matrix, planes).split(1, dim=1)
                 moves = values.unflatten(1, (self.spline_points**2, 2))
-                planes = geometry.apply_thin_plate(knots, moves, points).split(1, dim=1)
+                planes = apply_thin_plate(knots, moves, points).split(1, dim=1)
                 matrix = _scaling([1.0, 1.0], [0.0, 0.0], like)
             else:
                 matrix = geometry.compose(_matrix(kind, values), matrix)

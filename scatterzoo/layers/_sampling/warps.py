@@ -1,7 +1,6 @@
 """Warps of a batch of images: a transform's coordinates, then `sample`.
 
-Each takes x [B, C, *input_size] and returns [B, C, *size], where `size` defaults to the input's.
-A transform without a batch axis serves every image. The options are those of `sample`.
+Each maps x [B, C, *input_size] to [B, C, *size]. A transform with no batch axis serves every image.
 """
 
 from collections.abc import Sequence
@@ -15,10 +14,11 @@ from scatterzoo.layers._sampling.functional import sample
 from scatterzoo.layers._sampling.geometry import (
     Size,
     affine_coords,
+    as_matrix,
     projective_coords,
     similarity_matrix,
-    thin_plate_coords,
 )
+from scatterzoo.layers._sampling.landmarks import thin_plate_coords
 
 
 class Options(TypedDict, total=False):
@@ -35,7 +35,7 @@ def warp_affine(
 
     `size` defaults to the input's. `order`, `boundary`, `fill` and `antialias` go to `sample`.
     """
-    coords = affine_coords(_parameter("matrix", matrix, x), _size(x, size))
+    coords = affine_coords(_matrix(matrix, x, square=False), _size(x, size))
     return _warp(x, coords, options)
 
 
@@ -68,7 +68,7 @@ def warp_projective(
 
     `size` defaults to the input's. `order`, `boundary`, `fill` and `antialias` go to `sample`.
     """
-    coords = projective_coords(_parameter("matrix", matrix, x), _size(x, size))
+    coords = projective_coords(_matrix(matrix, x, square=True), _size(x, size))
     return _warp(x, coords, options)
 
 
@@ -87,16 +87,30 @@ def warp_thin_plate(
     `order`, `boundary`, `fill` and `antialias` go to `sample`.
     """
     sources = _parameter("output_points", output_points, x)
+    if sources.ndim > 1:
+        _check_axes(x, sources.shape[-1])
     coords = thin_plate_coords(sources, input_points, _size(x, size), smoothing=smoothing)
     return _warp(x, coords, options)
 
 
 def _parameter(name: str, value: object, x: Tensor) -> Tensor:
     check_float("x", x)
-    if x.ndim < 3:
-        raise ValueError(f"x must be [B, C, *size], got {list(x.shape)}. Use x[None, None].")
     tensor = as_real(name, value, x)
     return tensor.to(working_dtype(tensor, x))
+
+
+def _matrix(value: Tensor, x: Tensor, square: bool) -> Tensor:
+    matrix = as_matrix(_parameter("matrix", value, x), square)
+    _check_axes(x, matrix.shape[2] - 1)
+    return matrix
+
+
+def _check_axes(x: Tensor, ndim: int) -> None:
+    if x.ndim != ndim + 2:
+        raise ValueError(
+            f"A {ndim}-D transform needs x [B, C, *size] with {ndim} spatial axes, got "
+            f"{list(x.shape)}. Add a missing batch or channel axis with [None]."
+        )
 
 
 def _size(x: Tensor, size: Size | None) -> Size:
