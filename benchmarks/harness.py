@@ -9,6 +9,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -108,6 +109,12 @@ def _time(step: Step, calls: int) -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return (time.perf_counter() - start) / calls
+
+
+def use_one_heap() -> None:
+    """Call before a peer starts its threads: glibc cannot trim their own heaps for `peak_bytes`."""
+    with suppress(OSError):
+        ctypes.CDLL("libc.so.6").mallopt(-8, 1)  # M_ARENA_MAX
 
 
 def peak_bytes(step: Step, device: torch.device) -> int | None:

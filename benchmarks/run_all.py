@@ -21,7 +21,7 @@ from typing import get_args
 
 import torch
 
-from benchmarks.harness import Case, Size, disagreements, peak_bytes, race
+from benchmarks.harness import Case, Size, disagreements, peak_bytes, race, use_one_heap
 
 FAMILIES = ("scatter", "sampling", "symmetric", "selection", "copying")
 PACKAGES = ("torch", "torch-geometric", "jax", "tensorflow", "tensorflow-cpu", "torch-interpol")
@@ -114,6 +114,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--json", type=Path, help="also append each result to this JSON Lines file")
     args = parser.parse_args(argv)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    use_one_heap()
 
     failures, found = [], False
     devices = args.device or ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]

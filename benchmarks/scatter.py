@@ -131,6 +131,19 @@ def _by_coordinates(points: int, device: torch.device | str) -> Iterator[Case]:
     }
     yield _case("gather_nd", label, grid, indices, updates.shape, layers.gather_nd, functions)
 
+    few = points // 100
+    places = torch.randperm(side * side, device=device)[:few]
+    places = torch.stack([places // side, places % side], dim=1)
+    jax_grid, tf_grid = jax and jax.numpy.array(grid.numpy()), tf and tf.constant(grid.numpy())
+    functions = {
+        "index_put": lambda x, i: grid.index_put(i.unbind(1), x),
+        "JAX": jax and (lambda x, i: jax_grid.at[i[:, 0], i[:, 1]].set(x)),
+        "TensorFlow": tf and (lambda x, i: tf.tensor_scatter_nd_update(tf_grid, i, x)),
+    }
+    label = f"{few:,} points, {side} x {side} x 16"
+    ours = lambda x, i: layers.scatter_nd_update(grid, i, x)  # noqa: E731
+    yield _case("scatter_nd_update", label, updates[:few], places, shape, ours, functions)
+
 
 def _cpu_peers(device: torch.device | str) -> tuple[Any, Any]:
     if torch.device(device).type != "cpu":

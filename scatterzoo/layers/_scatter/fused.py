@@ -1,15 +1,19 @@
-"""Hand-written backward passes for eager autograd, which allocate one large tensor each.
+"""Reductions with hand-written backward passes, for eager autograd.
 
+Large temporaries cost more than the arithmetic on them, so each pass allocates one and reuses it.
 When a backward pass is itself differentiated or batched, it does the same sums out of place.
 """
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.autograd import Function
 
 from scatterzoo.layers._scatter.groups import Groups
-from scatterzoo.layers._scatter.modes import is_plain_backward
+from scatterzoo.layers._scatter.modes import is_unrecorded
+
+_TAME = 60  # exp of anything nearer to 0 is a normal float32, and 2**40 of them have a finite sum
 
 
 class ScatterExtreme(Function):
@@ -18,16 +22,78 @@ class ScatterExtreme(Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, groups: Groups, op: str) -> Tensor:
         out = groups.extreme(values, op)
-        out.masked_fill_(groups.align(groups.counts() == 0, out), 0)
-        ctx.save_for_backward(values, out, groups.slots)
-        ctx.layout = groups[1:]
+        ctx.empty = groups.empty(out)
+        groups.save(ctx, values, out.masked_fill_(ctx.empty, 0))
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        values, out, slots = ctx.saved_tensors
-        groups = Groups(slots, *ctx.layout)
+        groups, (values, out) = Groups.restore(ctx)
         won = groups.spread(out.detach()).eq_(values.detach())
-        ties = groups.sum(won).masked_fill_(groups.align(groups.counts() == 0, out), 1)
-        share = groups.spread(grad / ties)
-        return (won.mul_(share) if is_plain_backward(grad) else won * share), None, None
+        ties = groups.sum(won).add_(ctx.empty)
+        return groups.combine(torch.mul, won, grad / ties), None, None
+
+
+class ScatterProd(Function):
+    """Right only where no product is zero or infinite, since it divides by each factor."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, groups: Groups) -> Tensor:
+        out = groups.accumulate(values, "prod", 1)
+        groups.save(ctx, values, out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        groups, (values, out) = Groups.restore(ctx)
+        others = groups.spread(out)
+        others = others.div_(values) if is_unrecorded(grad) else others / values
+        return groups.combine(torch.mul, others.conj_physical(), grad), None
+
+
+class ScatterLogSumExp(Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, groups: Groups) -> Tensor:
+        shift, weights = _shifted_exp(values, groups)
+        total = groups.sum(weights)
+        out = total.log().add_(shift)
+        groups.save(ctx, values, weights, total.clamp_(min=1))  # under 1 only if it is 0
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        groups, (values, weights, total) = Groups.restore(ctx)
+        if is_unrecorded(grad):
+            return groups.spread(grad / total).mul_(weights), None
+        weights = (values - groups.spread(groups.shift(values))).exp()
+        total = groups.sum(weights)
+        return groups.spread(grad / total.masked_fill(total == 0, 1)) * weights, None
+
+
+class ScatterSoftmax(Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, groups: Groups) -> Tensor:
+        if values.numel() and all(abs(float(end)) < _TAME for end in torch.aminmax(values)):
+            weights = values.exp()
+            total = groups.sum(weights)
+        else:
+            weights = _shifted_exp(values, groups)[1]
+            total = groups.sum(weights).clamp_(min=1)
+        out = groups.combine(torch.div, weights, total)
+        groups.save(ctx, out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        groups, (out,) = Groups.restore(ctx)
+        weighted = grad * out
+        mean = groups.spread(groups.sum(weighted))
+        if is_unrecorded(grad):
+            return weighted.addcmul_(out, mean, value=-1), None
+        return weighted - out * mean, None
+
+
+def _shifted_exp(values: Tensor, groups: Groups) -> tuple[Tensor, Tensor]:
+    shift = groups.shift(values)
+    weights = groups.spread(shift)
+    return shift, torch.sub(values, weights, out=weights).exp_()

@@ -1,24 +1,33 @@
-"""The one shape of problem that every scatter becomes."""
+"""The one shape of problem that every scatter becomes, and its primitives."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import Function
 
-from scatterzoo.layers._scatter.modes import is_eager
+from scatterzoo.layers._scatter.modes import is_eager, is_unrecorded
+
+# From this many keys PyTorch sorts by radix, on x86. One such sort and an `embedding_bag` then sum
+# rows several times faster than `scatter_add`, and in the same order.
+_SORT_FROM = 2**15 if torch.backends.cpu.get_cpu_capability().startswith("AVX") else math.inf
+_PIECE = 2**19  # elements of a temporary that should stay in the CPU's cache
 
 
-class Groups(NamedTuple):
+class Groups:
     """Sends each value along axis ``dim`` to one of ``size`` slots.
 
-    ``slots`` is int64 and in range. It is 1-D, or has the shape of the values. The methods are the
-    primitives, with PyTorch's own gradients.
+    ``slots`` is int64 and in range. It is 1-D, or has the shape of the values.
     """
 
-    slots: Tensor
-    dim: int
-    size: int
+    __slots__ = ("_counts", "_runs", "dim", "size", "slots")
+
+    def __init__(self, slots: Tensor, dim: int, size: int) -> None:
+        self.slots, self.dim, self.size = slots, dim, size
+        self._counts: Tensor | None = None
+        self._runs: tuple[Tensor, Tensor] | None = None
 
     def align(self, x: Tensor, like: Tensor) -> Tensor:
         """Make ``x``, which has as many axes as ``slots``, broadcast against ``like``."""
@@ -26,7 +35,7 @@ class Groups(NamedTuple):
             return x
         shape = [1] * like.ndim
         shape[self.dim] = x.shape[0]
-        return x.view(shape)
+        return x.view(*shape)
 
     def expanded(self, values: Tensor) -> Tensor:
         """The slot of every single value."""
@@ -42,41 +51,65 @@ class Groups(NamedTuple):
 
     def of_slots(self) -> "Groups":
         """The same groups, for values that have the shape of ``slots``."""
-        return self if self.slots.ndim > 1 else Groups(self.slots, 0, self.size)
+        return self if self.slots.ndim > 1 or self.dim == 0 else Groups(self.slots, 0, self.size)
 
     def sum(self, values: Tensor) -> Tensor:
-        return self.accumulate(values, "sum", 0)
+        if self._worth_sorting(values):
+            return _SortedSum.apply(values, self)
+        add = Tensor.scatter_add_ if is_eager(values) else Tensor.scatter_add
+        return add(self.full(values, 0), self.dim, self.expanded(values), values)
 
     def accumulate(self, values: Tensor, op: str, start: float) -> Tensor:
         """Fold each group into ``start`` with a reduction of ``torch.scatter_reduce``."""
-        out, slots = self.full(values, start), self.expanded(values)
-        if op == "sum":
-            if is_eager():
-                return out.scatter_add_(self.dim, slots, values)
-            return out.scatter_add(self.dim, slots, values)
-        if is_eager():
-            return out.scatter_reduce_(self.dim, slots, values, op)
-        return out.scatter_reduce(self.dim, slots, values, op)
+        fold = Tensor.scatter_reduce_ if is_eager(values) else Tensor.scatter_reduce
+        return fold(self.full(values, start), self.dim, self.expanded(values), values, op)
 
     def spread(self, out: Tensor) -> Tensor:
         """Give each value its slot's entry of ``out``. The adjoint of ``sum``."""
-        if self.slots.ndim == 1:
-            return out.index_select(self.dim, self.slots)
-        return out.gather(self.dim, self.slots)
+        if self.slots.ndim > 1:
+            return out.gather(self.dim, self.slots)
+        if self._worth_sorting(out):
+            return _Spread.apply(out, self)
+        return out.index_select(self.dim, self.slots)
+
+    def combine(self, op: Callable[..., Tensor], temporary: Tensor, out: Tensor) -> Tensor:
+        """``op(temporary, spread(out))``, written over ``temporary`` where that is safe."""
+        if not is_unrecorded(out):
+            return op(temporary, self.spread(out))
+        if temporary.numel() <= _PIECE or self.slots.ndim > 1 or self.dim or not out.is_cpu:
+            return op(temporary, self.spread(out), out=temporary)
+        out, rows = out.contiguous(), max(_PIECE // temporary[0].numel(), 1)
+        for piece, slots in zip(temporary.split(rows), self.slots.split(rows), strict=True):
+            op(piece, out.index_select(0, slots), out=piece)
+        return temporary
 
     def counts(self) -> Tensor:
         """How many values reach each slot, with as many axes as ``slots``."""
-        return self.of_slots().sum(torch.ones_like(self.slots))
+        if self._counts is None:
+            self._counts = self.of_slots().sum(torch.ones_like(self.slots))
+        return self._counts
+
+    def empty(self, out: Tensor) -> Tensor:
+        """True at the slots that nothing reaches. Broadcasts against ``out``."""
+        return self.align(self.counts().logical_not(), out)
 
     def positions(self) -> Tensor:
         """Each value's position along ``dim``, in the shape of ``slots``."""
         own = self.of_slots()
         steps = torch.arange(self.slots.shape[own.dim], device=self.slots.device)
-        return own.align(steps, self.slots).expand_as(self.slots)
+        return steps if self.slots.ndim == 1 else own.align(steps, self.slots).expand_as(self.slots)
 
     def last(self) -> Tensor:
         """The position of the last value to reach each slot, or -1."""
         return self.of_slots().accumulate(self.positions(), "amax", -1)
+
+    def last_of_each(self) -> Tensor:
+        """For each value, the position of the last of its group. Touches no other slot."""
+        own, positions = self.of_slots(), self.positions()
+        if not is_eager(positions) or positions.ndim > 1:
+            return own.spread(self.last())
+        table = positions.new_empty(self.size).scatter_(0, self.slots, positions)  # any member
+        return own.spread(table.scatter_reduce_(0, self.slots, positions, "amax"))
 
     def extreme(self, values: Tensor, op: str) -> Tensor:
         """``amax`` or ``amin`` with no gradient. An empty slot holds the dtype's far end."""
@@ -90,9 +123,68 @@ class Groups(NamedTuple):
             low, high = torch.iinfo(values.dtype).min, torch.iinfo(values.dtype).max
         return self.accumulate(values.detach(), op, low if op == "amax" else high)
 
+    def shift(self, values: Tensor) -> Tensor:
+        """What to subtract before ``exp``: each group's maximum, or 0 if that is not finite."""
+        return self.extreme(values, "amax").nan_to_num(0, 0, 0)
+
     def dropping(self, dropped: Tensor) -> "Groups":
         """Send the ``dropped`` values to one more slot, which ``trim`` then cuts off."""
         return Groups(self.slots.masked_fill(dropped, self.size), self.dim, self.size + 1)
 
     def trim(self, out: Tensor) -> Tensor:
         return out.narrow(self.dim, 0, self.size).contiguous()
+
+    def save(self, ctx: Any, *tensors: Tensor) -> None:
+        """Keep these groups for a backward pass, which then notices a changed index."""
+        ctx.groups = self
+        ctx.save_for_backward(self.slots, *tensors)
+
+    @staticmethod
+    def restore(ctx: Any) -> tuple["Groups", list[Tensor]]:
+        _, *tensors = ctx.saved_tensors
+        return ctx.groups, tensors
+
+    def _worth_sorting(self, x: Tensor) -> bool:
+        return (
+            self.slots.ndim == 1
+            and x.ndim > 1
+            and self.dim == 0
+            and is_eager(x)
+            and _SORT_FROM <= self.slots.shape[0] < 2**31
+            and self.size <= min(self.slots.shape[0], 2**31 - 1)
+            and x.is_cpu
+            and x.dtype == torch.float32
+            and x.numel() > x.shape[0]
+        )
+
+    def _sum_sorted(self, values: Tensor) -> Tensor:
+        if self._runs is None:
+            counts = self.counts()
+            self._runs = self.slots.int().argsort(stable=True), counts.cumsum(0).sub_(counts)
+        rows = values.detach().flatten(1).contiguous()
+        out = torch.embedding_bag(rows, *self._runs)[0]
+        return out.resize_(self.size, *values.shape[1:])  # not a view, so callers may write to it
+
+
+class _SortedSum(Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, groups: Groups) -> Tensor:
+        groups.save(ctx)
+        return groups._sum_sorted(values)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return Groups.restore(ctx)[0].spread(grad), None
+
+
+class _Spread(Function):
+    """``index_select`` with the sorted sum as its backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, out: Tensor, groups: Groups) -> Tensor:
+        groups.save(ctx)
+        return out.contiguous().index_select(0, groups.slots)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return Groups.restore(ctx)[0].sum(grad), None

@@ -49,7 +49,8 @@ def resolve(
 
     Returns the int64 index, and a mask of its entries to drop if there may be any.
     """
-    index = index.long()
+    if index.dtype != torch.int64:
+        index = index.long()
     if index.numel() == 0 or index.is_meta:
         return index, None
     if size == 0 and out_of_range != "drop":

@@ -5,20 +5,21 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 
-def is_eager() -> bool:
-    """Whether shapes and branches may depend on values, and buffers may be written in place."""
+def is_eager(x: Tensor) -> bool:
+    """Whether shapes and branches may depend on the values of ``x``.
+
+    False under ``torch.compile``, tracing, ``torch.func``, forward mode and batched gradients.
+    """
     return not (
         torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
+        or torch._C._functorch.is_legacy_batchedtensor(x)
         or torch.jit.is_tracing()
+        or x.is_meta
     )
 
 
-def is_plain_backward(grad: Tensor) -> bool:
-    """Whether a backward pass is neither differentiated again nor batched over gradients."""
-    return (
-        not torch.is_grad_enabled()
-        and is_eager()
-        and not torch._C._functorch.is_legacy_batchedtensor(grad)
-    )
+def is_unrecorded(x: Tensor) -> bool:
+    """Whether nothing will differentiate what is done to ``x``, so buffers may be reused."""
+    return not torch.is_grad_enabled() and is_eager(x)

@@ -49,7 +49,7 @@ def reduce_groups(
         if reduce not in ("replace", "sum", "mean"):  # a NaN in padding must not become a gradient
             values = values.masked_fill(groups.align(dropped, values), 1)
         if base is not None:
-            base = torch.cat([base, base.new_ones(1, *base.shape[1:])])
+            base = torch.constant_pad_nd(base, [0, 0] * (base.ndim - 1) + [0, 1], 1)
     if base is None:
         out = _REDUCERS[reduce](values, padded)
     else:
@@ -66,10 +66,10 @@ def _update(base: Tensor, values: Tensor, groups: Groups, reduce: str) -> Tensor
     if count >= groups.size:
         slots = torch.cat([torch.arange(groups.size, device=base.device), groups.slots])
         out = _REDUCERS[reduce](torch.cat([base, values]), Groups(slots, 0, groups.size))
-        return torch.where(groups.align(groups.counts() > 0, out), out, base)
+        return torch.where(groups.empty(out), base, out)
     # Few updates: leave the rest of the base alone. Each group gathers at its last update, which
     # is the one that `_replace` then writes.
-    slots = torch.cat([groups.positions(), groups.of_slots().spread(groups.last())])
+    slots = torch.cat([groups.positions(), groups.last_of_each()])
     out = _REDUCERS[reduce](torch.cat([groups.spread(base), values]), Groups(slots, 0, count))
     return _replace(out, groups, base)
 
@@ -78,10 +78,22 @@ def _replace(values: Tensor, groups: Groups, base: Tensor | None = None) -> Tens
     count = values.shape[groups.dim]
     if count == 0:
         return groups.sum(values) if base is None else _update(base, values, groups, "sum")
+    if is_eager(values) and groups.slots.ndim == 1 and count < groups.size:
+        # Few values: discard the overwritten ones, and write the rest.
+        wins = groups.last_of_each() == groups.positions()
+        if not wins.all():
+            kept = wins.nonzero().squeeze(1)
+            values = values.index_select(groups.dim, kept)
+            groups = Groups(groups.slots[kept], groups.dim, groups.size)
+        out = groups.full(values, 0) if base is None else base.clone()
+        return out.scatter_(groups.dim, groups.expanded(values), values)
+    # Many values: each slot fetches its winner.
     last = groups.last()
     winners = Groups(last.clamp(min=0), groups.dim, count).spread(values)
-    reached = groups.align(last >= 0, winners)
-    return torch.where(reached, winners, winners.new_zeros(()) if base is None else base)
+    empty = groups.align(last < 0, winners)
+    if is_eager(values) and base is None and not empty.any():
+        return winners
+    return winners.masked_fill(empty, 0) if base is None else torch.where(empty, base, winners)
 
 
 def _mean(values: Tensor, groups: Groups) -> Tensor:
@@ -94,7 +106,7 @@ def _mean(values: Tensor, groups: Groups) -> Tensor:
 def _extreme(values: Tensor, groups: Groups, op: str) -> Tensor:
     if not values.is_floating_point():
         out = groups.extreme(values, op)
-    elif is_eager():
+    elif is_eager(values):
         return fused.ScatterExtreme.apply(values, groups, op)
     else:
         # PyTorch lets even an excluded base tie with the result. NaN ties with nothing.
@@ -102,18 +114,16 @@ def _extreme(values: Tensor, groups: Groups, op: str) -> Tensor:
         out = start.scatter_reduce(
             groups.dim, groups.expanded(values), values, op, include_self=False
         )
-    return out.masked_fill(groups.align(groups.counts() == 0, out), 0)
+    return out.masked_fill(groups.empty(out), 0)
 
 
 def _prod(values: Tensor, groups: Groups) -> Tensor:
-    if is_eager() and values.is_cpu:
-        out = groups.accumulate(values, "prod", 1)
-        if not out.requires_grad:
+    if is_eager(values) and values.is_cpu:
+        out = fused.ScatterProd.apply(values, groups)
+        if not out.requires_grad or not out.numel():
             return out
-        # PyTorch's backward pass divides the product by each factor, which is right only while
-        # no product is zero, infinite or rounded to either.
-        size = out.detach().abs()
-        if ((size >= torch.finfo(out.dtype).tiny) & (size < math.inf)).all():
+        smallest, largest = map(float, torch.aminmax(out.detach().abs()))
+        if torch.finfo(out.dtype).tiny <= smallest and largest < math.inf:
             return out
     return _pairwise_prod(values, groups)
 
@@ -125,9 +135,9 @@ def _pairwise_prod(values: Tensor, groups: Groups) -> Tensor:
     values = Groups(order, dim, length).spread(values)
     runs = Groups(slots, dim, groups.size)
     count = runs.counts()
-    behind = runs.of_slots().spread(runs.last()) - runs.positions()  # steps to the run's end
+    behind = runs.last_of_each() - runs.positions()  # steps to the run's end
     members = runs.of_slots().spread(count)
-    longest = int(count.max()) if is_eager() and count.numel() and not count.is_meta else length
+    longest = int(count.max()) if is_eager(count) and count.numel() else length
     step = 1
     while step < longest:
         takes = (behind % (2 * step) == 0) & (behind + step < members)
@@ -135,30 +145,28 @@ def _pairwise_prod(values: Tensor, groups: Groups) -> Tensor:
         values = values * torch.where(runs.align(takes, values), values.roll(step, dim), one)
         step *= 2
     out = _replace(values, runs)
-    return out.masked_fill(runs.align(count == 0, out), 1)
-
-
-def _shifted(values: Tensor, groups: Groups) -> tuple[Tensor, Tensor]:
-    """Each group's maximum, or 0 if that is not finite, and the values less it."""
-    shift = groups.extreme(values, "amax").nan_to_num(0, 0, 0)
-    return shift, values - groups.spread(shift)
+    return out.masked_fill(runs.empty(out), 1)
 
 
 def _logsumexp(values: Tensor, groups: Groups) -> Tensor:
-    shift, shifted = _shifted(values, groups)
-    total = groups.sum(shifted.exp())
+    if is_eager(values):
+        return fused.ScatterLogSumExp.apply(values, groups)
+    shift = groups.shift(values)
+    total = groups.sum((values - groups.spread(shift)).exp())
     empty = total == 0
     return (total.masked_fill(empty, 1).log() + shift).masked_fill(empty, -math.inf)
 
 
 def softmax(values: Tensor, groups: Groups) -> Tensor:
-    weights = _shifted(values, groups)[1].exp()
+    if is_eager(values):
+        return fused.ScatterSoftmax.apply(values, groups)
+    weights = (values - groups.spread(groups.shift(values))).exp()
     total = groups.sum(weights)
     return weights / groups.spread(total.masked_fill(total == 0, 1))
 
 
 def log_softmax(values: Tensor, groups: Groups) -> Tensor:
-    shifted = _shifted(values, groups)[1]
+    shifted = values - groups.spread(groups.shift(values))
     total = groups.sum(shifted.exp())
     empty = total == 0
     out = shifted - groups.spread(total.masked_fill(empty, 1).log())
