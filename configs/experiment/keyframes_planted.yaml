@@ -1,0 +1,8 @@
+# @package _global_
+# Find the 8 of 320 generated frames that decide a label, from the label's loss alone.
+defaults:
+  - override /model: keyframes_planted
+  - override /data: planted
+monitor: {metric: val/loss, mode: min}
+optimizer: {lr: 1.0e-2}
+trainer: {max_steps: 1000, val_check_interval: 100, gradient_clip_val: 1.0}

@@ -1,0 +1,89 @@
+"""Collections of videos that are read one at a time: HDF5 files, folders, and TVSum."""
+
+import dataclasses
+from pathlib import Path
+from typing import Protocol
+
+from scatterzoo.core.errors import UserError
+from scatterzoo.data.videos import tvsum
+from scatterzoo.data.videos.backbones import cached_video, record_of
+from scatterzoo.data.videos.decode import SUFFIXES
+from scatterzoo.data.videos.hdf5 import FeatureFile
+from scatterzoo.data.videos.video import Extraction, FeatureRecord, Video
+
+
+class Source(Protocol):
+    path: Path
+    names: list[str]
+    record: FeatureRecord
+
+    def read(self, name: str) -> Video: ...
+
+
+@dataclasses.dataclass
+class VideoFiles:
+    """Video files by name, whose features are extracted on first use."""
+
+    path: Path
+    files: dict[str, Path]
+    extraction: Extraction
+    cache_dir: Path
+    max_length: int
+
+    def __post_init__(self) -> None:
+        self.names, self.record = list(self.files), record_of(self.extraction)
+
+    def read(self, name: str) -> Video:
+        video = cached_video(self.files[name], self.extraction, self.cache_dir, self.max_length)
+        return dataclasses.replace(video, name=name)
+
+
+def is_hdf5(path: Path) -> bool:
+    import h5py
+
+    return path.is_file() and (path.suffix.lower() in (".h5", ".hdf5") or h5py.is_hdf5(path))
+
+
+def find_videos(folder: Path) -> dict[str, Path]:
+    """The videos in and below ``folder``, by relative path. Hidden files and folders are left out."""
+    paths = {path.relative_to(folder): path for path in sorted(folder.rglob("*"))}
+    return {
+        name.as_posix(): path
+        for name, path in paths.items()
+        if path.suffix.lower() in SUFFIXES
+        and path.is_file()
+        and not any(part.startswith(".") for part in name.parts)
+    }
+
+
+def require_videos(path: Path) -> dict[str, Path]:
+    """The videos of a folder, or the one file that ``path`` is."""
+    if not path.exists():
+        raise UserError(f"There is no file or folder at {path}.")
+    if not (files := find_videos(path) if path.is_dir() else {path.name: path}):
+        raise UserError(f"{path} holds no videos ({', '.join(sorted(SUFFIXES))}).")
+    return files
+
+
+def open_source(path: Path, extraction: Extraction, cache_dir: Path, max_length: int) -> Source:
+    if is_hdf5(path):
+        return FeatureFile(path, max_length)
+    return VideoFiles(path, require_videos(path), extraction, cache_dir, max_length)
+
+
+def open_tvsum(folder: Path, extraction: Extraction, cache_dir: Path, max_length: int) -> Source:
+    """``features_BACKBONE.h5`` in ``folder`` if it holds these features, else the videos there."""
+    ready = folder / f"features_{extraction.backbone}.h5"
+    if ready.is_file():
+        source = FeatureFile(ready, max_length)
+        if source.record.extraction in (extraction, None):
+            return source
+    found = {path.stem: path for path in find_videos(folder).values()}
+    if missing := [name for name in tvsum.IDS.values() if name not in found]:
+        raise UserError(
+            f"{len(missing)} of TVSum's 50 videos, such as {missing[0]}.mp4, are not under {folder}. "
+            "Download the data set from https://people.csail.mit.edu/yalesong/tvsum and unpack its "
+            "videos there, or give data.train= a folder of videos or an HDF5 file."
+        )
+    files = {name: found[video_id] for name, video_id in tvsum.IDS.items()}
+    return VideoFiles(folder, files, extraction, cache_dir, max_length)

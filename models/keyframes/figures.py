@@ -1,0 +1,75 @@
+"""The report's pictures of scores and choices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional as F
+
+from scatterzoo.core.task import History
+from scatterzoo.data.videos.video import Video
+from scatterzoo.models.keyframes.shots import positive
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_PIXELS = 600
+
+
+def timelines(
+    videos: Sequence[Video],
+    scores: Sequence[Tensor],
+    chosen: Sequence[Tensor],
+    reference: str = "people",
+) -> Figure:
+    """Each video's scores and keyframes, over its ``importance`` where it has one."""
+    figure = _figure(9, 0.6 + 1.4 * len(videos))
+    panels = figure.subplots(len(videos), squeeze=False)[:, 0]
+    for axes, video, row, steps in zip(panels, videos, scores, chosen, strict=True):
+        line = positive(row.numpy())
+        if video.importance is not None:
+            heights = positive(video.importance.astype(float))
+            axes.fill_between(range(len(line)), heights, step="mid", color="0.8", label=reference)
+        axes.plot(line, linewidth=0.8, label="score")
+        axes.plot(steps.numpy(), line[steps.numpy()], "o", markersize=4, label="keyframe")
+        axes.set_title(video.name, loc="left", fontsize=9, parse_math=False)
+        axes.set_yticks([])
+        axes.margins(x=0)
+    panels[-1].set_xlabel("step")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
+    return figure
+
+
+def similarities(videos: Sequence[Video], chosen: Sequence[Tensor]) -> Figure:
+    """The cosine between every two steps. A good choice has a dot in each bright block."""
+    figure = _figure(2.4 * len(videos) + 0.4, 2.7)
+    panels = figure.subplots(1, len(videos), squeeze=False)[0]
+    for axes, video, steps in zip(panels, videos, chosen, strict=True):
+        unit = F.normalize(video.features[:: len(video) // _MOST_PIXELS + 1].float().cpu(), dim=-1)
+        edge = len(video) - 0.5
+        axes.imshow((unit @ unit.T).numpy(), cmap="gray", extent=(-0.5, edge, edge, -0.5))
+        axes.plot(steps.numpy(), steps.numpy(), "o", color="tab:orange", markersize=3)
+        axes.set_title(video.name, fontsize=9, parse_math=False)
+        axes.set_xlabel("step")
+    return figure
+
+
+def progress(history: History) -> Figure:
+    """One video's scores at each validation."""
+    figure = _figure(9, 2.6)
+    axes = figure.subplots()
+    rows = np.stack([positive(np.asarray(scores.tolist())) for _, scores in history])
+    axes.imshow(rows, aspect="auto", interpolation="nearest")
+    ticks = range(0, len(history), len(history) // 8 + 1)
+    axes.set_yticks(ticks, [str(history[i][0]) for i in ticks])
+    axes.set(xlabel="step of the video", ylabel="training step")
+    return figure
+
+
+def _figure(width: float, height: float) -> Figure:
+    from matplotlib.figure import Figure
+
+    return Figure((width, height), layout="constrained")

@@ -1,0 +1,131 @@
+"""From scores to what a user asked for: a number of keyframes, or a share of the running time."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from scatterzoo.core.errors import UserError
+from scatterzoo.data.videos.decode import clock
+from scatterzoo.data.videos.video import Video
+from scatterzoo.layers import topk_mask
+from scatterzoo.models.keyframes.shots import knapsack, positive, segment
+
+_CLIP_SECONDS = 2.0  # Shown around each keyframe when a count was asked for.
+_LONGEST_SHOT_SECONDS = 8.0
+
+
+@dataclass(frozen=True)
+class Keyframe:
+    step: int
+    frame: int
+    time: float
+    timestamp: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A video's keyframes in time order, and the stretches, in seconds, of its summary video."""
+
+    video: str
+    duration: float
+    keyframes: list[Keyframe]
+    segments: list[tuple[float, float]]
+    scores: np.ndarray = field(repr=False, compare=False)
+    """One for each step; higher is better."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "video": self.video,
+            "duration": self.duration,
+            "keyframes": [asdict(keyframe) for keyframe in self.keyframes],
+            "segments": [{"start": start, "end": end} for start, end in self.segments],
+        }
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Step ``i`` is what shows at second ``i / rate``: a frame that appeared at ``times[i]``."""
+
+    rate: float
+    times: np.ndarray
+    duration: float
+
+
+@dataclass(frozen=True)
+class Request:
+    """How much to choose. ``smooth_scores`` says that neighbouring steps score alike."""
+
+    count: int | None
+    share: float | None
+    default_count: Callable[[int], int]
+    smooth_scores: bool
+
+    def __post_init__(self) -> None:
+        if self.count is not None and self.share is not None:
+            raise UserError("Give count= or share=, not both.")
+
+    def fill(self, video: Video, scores: np.ndarray, timing: Timing) -> Summary:
+        if self.share is None:
+            steps = self._best_steps(video, scores)
+            middles = (steps + 0.5) / timing.rate
+            stretches = np.stack([middles - _CLIP_SECONDS / 2, middles + _CLIP_SECONDS / 2], 1)
+        else:
+            steps, stretches = _best_shots(video, scores, timing, self.share * timing.duration)
+        _, first = np.unique(video.picks[steps], return_index=True)
+        keyframes = [
+            Keyframe(int(step), int(video.picks[step]), time, clock(time), float(scores[step]))
+            for step in steps[first]
+            for time in [round(float(timing.times[step]), 3)]
+        ]
+        segments = _merged(stretches.clip(0, timing.duration))
+        return Summary(video.name, round(timing.duration, 3), keyframes, segments, scores)
+
+    def _best_steps(self, video: Video, scores: np.ndarray) -> np.ndarray:
+        ranked = positive(scores.astype(np.float64))
+        if self.smooth_scores:  # Peaks go first, or every keyframe would come from the highest one.
+            around = np.pad(ranked, 1)
+            ranked = ranked + ((ranked > around[:-2]) & (ranked >= around[2:]))
+        # A frame that stays on screen for several steps competes once, at its best step.
+        order = np.argsort(-ranked, kind="stable")
+        distinct = np.sort(order[np.unique(video.picks[order], return_index=True)[1]])
+        count = self.count or min(self.default_count(len(video)), len(distinct))
+        if count > len(distinct):
+            warnings.warn(
+                f"{video.name} is too short for {count} keyframes: it has {len(distinct)} to "
+                "choose from, and all are given.",
+                stacklevel=2,
+            )
+        mask = topk_mask(torch.from_numpy(ranked[distinct]), min(count, len(distinct)))
+        return distinct[mask.bool().numpy()]
+
+
+def _best_shots(
+    video: Video, scores: np.ndarray, timing: Timing, seconds: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best step and the stretch of each shot in the best set that lasts ``seconds`` at most."""
+    rate = timing.rate
+    budget = len(video) if seconds >= timing.duration else int(seconds * rate + 1e-9)
+    if not budget:
+        start = min(scores.argmax() / rate, timing.duration - seconds)
+        return scores.argmax()[None], np.array([[start, start + seconds]])
+    longest = min(budget, max(round(_LONGEST_SHOT_SECONDS * rate), 1))
+    starts = segment(video.features.float().cpu().numpy(), longest)
+    ends = np.append(starts[1:], len(video))
+    steps = np.array([a + scores[a:b].argmax() for a, b in zip(starts, ends, strict=True)])
+    # Worth grows with length, so that the budget is filled, and not with flashes of a step or two.
+    chosen = knapsack(positive(scores)[steps] * (ends - starts), ends - starts, budget)
+    return steps[chosen], np.stack([starts[chosen], ends[chosen]], 1) / rate
+
+
+def _merged(stretches: np.ndarray) -> list[tuple[float, float]]:
+    merged: list[tuple[float, float]] = []
+    for start, end in stretches.round(3).tolist():
+        if merged and start <= merged[-1][1]:
+            start = merged.pop()[0]
+        merged.append((start, end))
+    return merged
