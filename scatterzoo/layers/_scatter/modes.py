@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 
-def is_eager(x: Tensor) -> bool:
-    """Whether shapes and branches may depend on the values of ``x``.
+def is_eager(x: Tensor | None = None) -> bool:
+    """Whether shapes and branches may depend on the values of tensors, such as ``x``.
 
     False under ``torch.compile``, tracing, ``torch.func``, forward mode and batched gradients.
     """
@@ -14,9 +14,8 @@ def is_eager(x: Tensor) -> bool:
         torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or torch._C._functorch.is_legacy_batchedtensor(x)
         or torch.jit.is_tracing()
-        or x.is_meta
+        or (x is not None and (x.is_meta or torch._C._functorch.is_legacy_batchedtensor(x)))
     )
 
 
