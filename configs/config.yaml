@@ -1,15 +1,18 @@
 defaults:
   - _self_
-  - model: ???
-  - data: ???
+  - model: null
+  - data: null
   - optimizer: adamw
   - scheduler: cosine
   - trainer: default
   - logger: tensorboard
   - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
 
+name: null               # of the run, in its folder and its report; default: the experiment
 seed: 0                  # initial weights, order and noise of training; data.seed fixes the splits
-run_dir: null            # default: runs/EXPERIMENT/DATE-TIME
+run_dir: null            # default: runs/NAME/DATE-TIME
 data_dir: null           # default: $SCATTERZOO_DATA, else the user's cache folder
 cache_dir: null          # default: $SCATTERZOO_CACHE, else the user's cache folder
 test: true               # false: never touch the test set
@@ -34,8 +37,6 @@ data:
   eval_batch_size: 256
 
 hydra:
-  sweep:
-    dir: runs/sweep/${now:%Y-%m-%d-%H%M%S}
   job:
     chdir: false
   output_subdir: null

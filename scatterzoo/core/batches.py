@@ -1,6 +1,7 @@
-"""Which examples make each batch: a function of the seed, the step and the rank, and nothing else."""
+"""Which examples make each batch: a function of the seed, the step and the rank alone."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -50,24 +51,13 @@ class TrainingBatches:
         return [batches[i] for i in random.permutation(count)]
 
 
-class EvaluationBatches:
-    """A split's batches, each as ``(ids, batch)``. They are the same however many ranks share them.
-
-    Every rank gets equally many, so the last ones may repeat a batch. Gather results by id.
-    """
-
-    def __init__(self, data: Data, split: Split, rank: int = 0, ranks: int = 1) -> None:
-        self.data, self.split, self.rank, self.ranks = data, split, rank, ranks
-        size, lengths = _size(data, split), data.lengths(split)
-        order = np.arange(size) if lengths is None else np.argsort(lengths, kind="stable")
-        self.plan = np.split(order, range(data.eval_batch_size, size, data.eval_batch_size))
-
-    def __len__(self) -> int:
-        return math.ceil(len(self.plan) / self.ranks)
-
-    def __getitem__(self, position: int) -> tuple[list[int], Any]:
-        if not 0 <= position < len(self):
-            raise IndexError(position)
-        number = (position * self.ranks + self.rank) % len(self.plan)
-        ids = self.plan[number].tolist()
-        return ids, self.data.batch(self.split, ids, seeded(self.data.seed, self.split, number))
+def evaluation_batches(
+    data: Data, split: Split, rank: int = 0, ranks: int = 1
+) -> Iterator[tuple[list[int], Any]]:
+    """This rank's share of a split, as ``(ids, batch)``. No batch depends on the ranks' number."""
+    size, lengths = _size(data, split), data.lengths(split)
+    order = np.arange(size) if lengths is None else np.argsort(lengths, kind="stable")
+    plan = np.split(order, range(data.eval_batch_size, size, data.eval_batch_size))
+    for number in range(rank, len(plan), ranks):
+        ids = plan[number].tolist()
+        yield ids, data.batch(split, ids, seeded(data.seed, split, number))

@@ -1,10 +1,12 @@
 """Writing a file so that it is either whole or absent."""
 
+import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 
 @contextmanager
@@ -26,3 +28,10 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, values: Mapping[str, Any]) -> None:
+    """Strict JSON: a number that is not finite becomes null."""
+    strict = json.loads(json.dumps(values), parse_constant=lambda _: None)
+    with atomic_write(path) as partial:
+        partial.write_text(json.dumps(strict, indent=1, ensure_ascii=False) + "\n", "utf-8")

@@ -48,5 +48,5 @@ def resolve(base: type[Named], kind: str) -> Any:
     known = {*points, *(name for group, name in _defined if group == base._group)}
     raise UserError(
         f"No {base.section} of kind {kind!r} is known. {nearest(kind, known)} For one of your own, "
-        f"install the package that has it as a {base._group} entry point, or import its class first."
+        f"install the package that has it as a {base._group} entry point, or import its class."
     )

@@ -1,11 +1,15 @@
 """Where data, caches and shipped models are. Imports nothing heavy."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
 
 SHIPPED = Path(__file__).parents[1] / "weights"
+_chosen: ContextVar[dict[str, str | None]] = ContextVar("chosen")
 
 
 def data_dir(chosen: str | os.PathLike[str] | None = None) -> Path:
@@ -18,11 +22,22 @@ def cache_dir(chosen: str | os.PathLike[str] | None = None) -> Path:
     return _place(chosen, "SCATTERZOO_CACHE", "cache")
 
 
+@contextmanager
+def using(data: str | None, cache: str | None) -> Iterator[None]:
+    """Make these the default folders inside a block."""
+    token = _chosen.set({"data": data, "cache": cache})
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
 def shipped_models() -> dict[str, Path]:
     """The weights that come with the package, by name. Each has a card beside it, ``NAME.md``."""
     return {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
 
 
 def _place(chosen: str | os.PathLike[str] | None, variable: str, name: str) -> Path:
+    chosen = chosen or _chosen.get({}).get(name)
     place = chosen or os.environ.get(variable) or platformdirs.user_cache_path("scatterzoo") / name
     return Path(place).expanduser().absolute()

@@ -6,6 +6,7 @@ import inspect
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar
 
 import pydantic
@@ -68,7 +69,7 @@ def _checked(init: Callable[..., None]) -> Callable[..., None]:
 
 
 def check(target: Callable[..., Any], values: Mapping[str, Any], prefix: str = "") -> dict:
-    """``values`` converted to the types of ``target``'s keyword-only parameters, with defaults."""
+    """``values`` converted for a class, or for a function's keyword-only parameters."""
     return _values(_parse(getattr(target, "__func__", target), values, prefix))
 
 
@@ -101,15 +102,22 @@ def _parameters(target: Any) -> dict[str, tuple[Any, Any]]:
         functions = [vars(cls)["__init__"] for cls in target.__mro__ if "__init__" in vars(cls)]
     found: dict[str, tuple[Any, Any]] = {}
     for function in functions:
-        hints = typing.get_type_hints(function, include_extras=True)
         parameters = list(inspect.signature(function).parameters.values())
         for p in parameters[1:] if isinstance(target, type) else parameters:
             if p.kind is p.KEYWORD_ONLY or (isinstance(target, type) and p.kind < p.VAR_POSITIONAL):
                 default = ... if p.default is p.empty else p.default
-                found.setdefault(p.name, (hints.get(p.name, Any), default))
+                found.setdefault(p.name, (_hint(function, p), default))
         if all(p.kind is not p.VAR_KEYWORD for p in parameters):
             break
     return found
+
+
+def _hint(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    # One at a time, since other parameters may name types that are imported for checkers alone.
+    hint = Any if parameter.annotation is parameter.empty else parameter.annotation
+    holder = SimpleNamespace(__annotations__={"hint": hint})
+    names = inspect.unwrap(function).__globals__
+    return typing.get_type_hints(holder, names, include_extras=True)["hint"]
 
 
 def _keys(hints: Mapping[str, Any]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -39,6 +39,8 @@ class Task(Named, LightningModule, ABC):
 
     def __init__(self) -> None:
         super().__init__()
+        self._steps: range | None = None  # The steps that the current run has left to take.
+        self._optimization: Callable[[Task], Any] | None = None
 
     @abstractmethod
     def loss(self, batch: Any) -> dict[str, Tensor]:
@@ -100,9 +102,23 @@ class Task(Named, LightningModule, ABC):
         return notes
 
     @property
+    def global_step(self) -> int:
+        """The optimizer steps taken, those before a resume included."""
+        return super().global_step + (0 if self._steps is None else self._steps.start)
+
+    @property
     def progress(self) -> float:
         """The share of the run's steps that are done; 1 outside a run."""
-        return 1.0 if self._trainer is None else self.global_step / max(self.trainer.max_steps, 1)
+        return 1.0 if self._steps is None else self.global_step / max(self._steps.stop, 1)
+
+    def training_step(self, batch: Any, batch_idx: int) -> dict[str, Tensor]:
+        return self.loss(batch)
+
+    def configure_optimizers(self) -> Any:
+        """What the run's config asks for, or plain AdamW under a Trainer of your own."""
+        if self._optimization is None:
+            return torch.optim.AdamW(self.parameters())
+        return self._optimization(self)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -118,6 +134,6 @@ class Task(Named, LightningModule, ABC):
 
 
 def mean_of(results: Sequence[Result], *keys: str) -> dict[str, float]:
-    """The mean of each key over the results that have a value for it. Keys with none are left out."""
+    """The mean of each key over the results that have it. Keys that none has are left out."""
     columns = {key: [r[key] for r in results if r.get(key) is not None] for key in keys}
     return {key: sum(values) / len(values) for key, values in columns.items() if values}

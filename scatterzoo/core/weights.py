@@ -43,6 +43,10 @@ class Saved:
     """The ``data`` config of its training, so that it can be evaluated again."""
     tensors: dict[str, Tensor]
 
+    @property
+    def description(self) -> dict[str, Any]:
+        return _description(self.kind, self.settings, self.facts, self.data)
+
     def build(self, task: type[Task] | None = None) -> Task:
         """The model with its weights, in evaluation mode. Leaves the random state alone."""
         with torch.random.fork_rng(devices=[]):
@@ -64,17 +68,17 @@ _MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {}
 def describe(task: Task, data: Data | None) -> dict[str, Any]:
     """What a file records beside the tensors."""
     facts = data.facts if data else {}
-    return {
-        "format_version": FORMAT_VERSION,
-        "version": __version__,
-        "kind": task.kind,
-        "settings": {key: value for key, value in task.settings.items() if key not in facts},
-        "facts": {key: task.settings[key] for key in facts},
-        "data": data_config(data) if data else {},
-    }
+    settings = {key: value for key, value in task.settings.items() if key not in facts}
+    checked_facts = {key: task.settings[key] for key in facts}
+    return _description(task.kind, settings, checked_facts, _data_config(data) if data else {})
 
 
-def data_config(data: Data) -> dict[str, Any]:
+def _description(kind: str, settings: dict, facts: dict, data: dict) -> dict[str, Any]:
+    versions = {"format_version": FORMAT_VERSION, "version": __version__}
+    return {**versions, "kind": kind, "settings": settings, "facts": facts, "data": data}
+
+
+def _data_config(data: Data) -> dict[str, Any]:
     """The config that builds ``data`` again, without the folders of this machine."""
     settings = {k: v for k, v in data.settings.items() if k not in ("data_dir", "cache_dir")}
     return {"kind": data.kind, **settings}
@@ -144,9 +148,7 @@ def _locate(weights: str | os.PathLike[str]) -> Path:
 
 def _interpret(path: Path, text: object, tensors: dict[str, Tensor]) -> Saved:
     if not isinstance(text, str):
-        raise UserError(
-            f"{path} was not saved by scatterzoo: it does not say which model it holds."
-        )
+        raise UserError(f"{path} was not saved by scatterzoo: it names no kind of model.")
     try:
         about = json.loads(text)
         version = int(about["format_version"])

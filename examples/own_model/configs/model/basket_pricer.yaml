@@ -1,0 +1,3 @@
+kind: basket_pricer
+width: 16
+dropout: 0.0

@@ -1,0 +1,100 @@
+"""``scatterzoo evaluate``: score saved weights, and write each example's result."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from lightning_fabric import Fabric
+
+from scatterzoo.app import building, config, hardware, schema, scoring
+from scatterzoo.app.folder import new_folder
+from scatterzoo.app.request import Request
+from scatterzoo.app.terminal import print_metrics, say
+from scatterzoo.core import weights
+from scatterzoo.core.errors import UserError
+from scatterzoo.core.files import write_json
+from scatterzoo.core.settings import Count, UserPath, check
+from scatterzoo.core.tables import write_table
+from scatterzoo.core.task import Result
+
+_TABLES = (".jsonl", ".csv", ".tsv", ".parquet")
+
+
+@dataclass(frozen=True)
+class _Evaluation:
+    split: Literal["val", "test"]
+    run_dir: UserPath | None
+    data_dir: UserPath | None
+    cache_dir: UserPath | None
+    threads: Count | None
+    model: dict[str, Any]
+    data: dict[str, Any]
+    trainer: schema.Trainer
+
+
+def command(request: Request) -> None:
+    source, output = request.take("weights"), request.take("output")
+    if not source:
+        raise UserError("evaluate needs weights=RUN_DIR, a weights file or a shipped model's name.")
+    if output and Path(output).suffix.lower() not in _TABLES:
+        raise UserError(f"output={output} must end in one of {', '.join(_TABLES)}.")
+    saved = weights.read(source)
+    settings = _settings(request, saved)
+    saved.settings = settings.model
+    task = saved.build()
+    data = building.make_data(settings.data, settings.data_dir, settings.cache_dir)
+    data.use_facts(saved.facts)
+    data.size(settings.split)  # Read, or fail, before other processes start.
+
+    fabric = Fabric(**hardware.placement(settings.trainer))
+    fabric.launch()
+    with hardware.threads(settings.threads):
+        results = scoring.assess(task.to(fabric.device), data, settings.split, final=True)
+    if not fabric.is_global_zero:
+        return
+    for note in data.notes():
+        say(f"note: {note}")
+    metrics = scoring.with_intervals(task, results, settings.split)
+    print_metrics(metrics)
+    folder = settings.run_dir or new_folder("evaluate")
+    if (folder / "config.yaml").exists():
+        raise UserError(f"{folder} holds a training run. Choose another run_dir for the results.")
+    examples = Path(output) if output else folder / "examples.jsonl"
+    write_json(folder / "metrics.json", metrics)
+    _write_examples(examples, results)
+    say(f"The metrics are in {folder / 'metrics.json'}, and each example's result in {examples}")
+
+
+def _settings(request: Request, saved: weights.Saved) -> _Evaluation:
+    """What the model was trained with, changed by the command line."""
+    data = saved.data
+    if name := request.take("experiment"):
+        data = config.group_config(request, "experiment", name, part="data")
+    if name := request.take("data"):
+        data = config.group_config(request, "data", name)
+    if not data:
+        raise UserError(f"{saved.path} does not say what it was trained on. Add data=NAME.")
+    settings: config.Config = {
+        "split": "test",
+        **dict.fromkeys(("run_dir", "data_dir", "cache_dir", "threads")),
+        "model": saved.settings,
+        "data": data,
+        "trainer": config.group_config(request, "trainer", request.take("trainer") or "default"),
+    }
+    config.apply(settings, request.pairs())
+    # A file that only training reads need not be named.
+    data.update({key: None for key, value in data.items() if value == "???"})
+    return _Evaluation(**check(_Evaluation, settings))
+
+
+def _write_examples(path: Path, results: list[Result]) -> None:
+    keys = list({key: None for result in results for key in result if not key.startswith("_")})
+    flat = path.suffix.lower() != ".jsonl"
+
+    def cell(value: Any) -> Any:
+        nested = isinstance(value, (list, tuple, dict))
+        return json.dumps(value, ensure_ascii=False) if nested and flat else value
+
+    rows = ([i, *(cell(result.get(key)) for key in keys)] for i, result in enumerate(results))
+    write_table(path, ["example", *keys], rows)

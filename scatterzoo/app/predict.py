@@ -1,0 +1,55 @@
+"""``scatterzoo predict``: run saved weights on a user's file."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from scatterzoo.app import config
+from scatterzoo.app.request import Request
+from scatterzoo.core import places, weights
+from scatterzoo.core.errors import UserError
+from scatterzoo.core.settings import check
+
+
+def command(request: Request) -> None:
+    source, input, output = (request.take(key) for key in ("weights", "input", "output"))
+    if not source or not input:
+        raise UserError(
+            "predict needs weights=RUN_DIR|FILE|NAME and input=PATH (- for standard input). "
+            "`scatterzoo list` shows the shipped weights."
+        )
+    input, output = str(Path(input).expanduser()), output and str(Path(output).expanduser())
+    if input != "-" and not Path(input).exists():
+        raise UserError(f"input={input} does not exist.")
+    if output and Path(output).resolve() == Path(input).resolve():
+        raise UserError(f"output={output} would overwrite the input. Choose another path.")
+    device = _device(request.take("device"))
+    folders = request.take("data_dir"), request.take("cache_dir")
+
+    saved = weights.read(source)
+    pairs = request.pairs()
+    changes = {key: value for key, value in pairs.items() if key.startswith("model.")}
+    config.apply({"model": saved.settings}, changes)
+    task = saved.build().to(device)
+    typed = {key: _value(value) for key, value in pairs.items() if key not in changes}
+    with places.using(*folders):
+        task.predict_file(
+            input, None if output == "-" else output, **check(task.predict_file, typed)
+        )
+
+
+def _value(text: str) -> Any:
+    """Options stay text for their annotations to convert, but for null and lists."""
+    if text.startswith("[") and text.endswith("]") and not Path(text).exists():
+        return [item.strip() for item in text[1:-1].split(",") if item.strip()]
+    return None if text == "null" else text
+
+
+def _device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError):
+        raise UserError(f"PyTorch finds no device {name!r} here. Use device=cpu.") from None

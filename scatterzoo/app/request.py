@@ -1,0 +1,44 @@
+"""A command line, taken apart."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scatterzoo.core.errors import UserError
+
+_PACKAGED = Path(__file__).parents[1] / "configs"
+
+
+@dataclass
+class Request:
+    words: list[str] = field(default_factory=list)
+    """The arguments after the command, without the flags."""
+    config_dirs: list[Path] = field(default_factory=list)
+    multirun: bool = False
+    show_config: bool = False
+
+    def pairs(self) -> dict[str, str]:
+        """The words as keys and values. The value of a key that is given twice is the last."""
+        for word in self.words:
+            if "=" not in word and not word.startswith("~"):
+                raise UserError(
+                    f"{word!r} is not of the form KEY=VALUE. Put quotes around a value that has "
+                    "spaces in it."
+                )
+        return {key: value for key, _, value in (word.partition("=") for word in self.words)}
+
+    def take(self, key: str) -> str | None:
+        """Remove ``key=...`` from the words, and return its value as it was typed."""
+        value = self.pairs().get(key)
+        self.words = [word for word in self.words if word.partition("=")[0] != key]
+        if value and len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
+            return value[1:-1]  # Quoted for Hydra's sake.
+        return value
+
+    def choices(self, group: str) -> dict[str, Path]:
+        """The files of a config group, by name."""
+        folders = [folder / group for folder in (*self.config_dirs, _PACKAGED)]
+        return {
+            path.relative_to(folder).with_suffix("").as_posix(): path
+            for folder in folders
+            for path in sorted(folder.rglob("*.yaml"))
+        }

@@ -1,0 +1,90 @@
+"""What the user sees: messages and warnings on standard error, results on standard output."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+
+class Stopped(Exception):
+    """A run ended early on purpose, with its state saved."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def complain(message: str) -> None:
+    if message:
+        print(message, file=sys.stderr, flush=True)
+
+
+def say(message: str) -> None:
+    """Print a message once, however many processes are running."""
+    if is_first_process():
+        complain(message)
+
+
+def is_first_process() -> bool:
+    """Whether this is global rank zero, going by what each launcher puts in the environment."""
+    if "RANK" in os.environ:  # torchrun
+        return os.environ["RANK"] == "0"
+    return all(
+        os.environ.get(key, "0") == "0" for key in ("LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+    )
+
+
+@contextmanager
+def tidy_warnings() -> Iterator[None]:
+    """Show warnings as one plain message each, and drop libraries' advice about their own use."""
+    if os.environ.get("SCATTERZOO_DEBUG"):
+        yield
+        return
+
+    def show(message: Any, category: type[Warning], filename: str, *_: Any) -> None:
+        if not issubclass(category, (DeprecationWarning, FutureWarning)) and not any(
+            library in filename for library in ("pytorch_lightning", "lightning_fabric")
+        ):
+            say(f"warning: {message}")
+
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show  # type: ignore[assignment]
+            yield
+    finally:
+        logging.disable(before)
+
+
+def metric_rows(metrics: Mapping[str, float]) -> list[tuple[str, str, str]]:
+    """Each metric's name, value and 95% interval, as text."""
+    rows = []
+    for key, value in metrics.items():
+        if not key.startswith("ci95/"):
+            low, high = metrics.get(f"ci95/{key}/low"), metrics.get(f"ci95/{key}/high")
+            rows.append(
+                (key, number(value), f"{number(low)} to {number(high)}" if low is not None else "")
+            )
+    return rows
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "nan"
+    return f"{value:.0f}" if abs(value) >= 1000 and abs(value) < 1e9 else f"{value:.4g}"
+
+
+def print_metrics(metrics: Mapping[str, float]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = Column("Metric", overflow="fold"), Column("Value", justify="right"), "95% interval"
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    for row in metric_rows(metrics):
+        table.add_row(*row)
+    Console(markup=False, highlight=False).print(table)
