@@ -20,6 +20,7 @@ class Example:
     source: list[str]
     target: list[str] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)
+    ends: bool = True  # False for a truncated target, which must not teach the model to stop
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Encoded:
     """A batch of ids. Id ``len(vocabulary) + k`` in row ``b`` is the word ``unknown[b][k]``."""
 
     source: Tensor  # [B, S], each row closed by END
-    target: Tensor  # [B, T], each row closed by END
+    target: Tensor  # [B, T], likewise
     tags: Tensor  # [B, F]
     unknown: list[list[str]]
 
@@ -55,7 +56,8 @@ def encode(
             unknown = [word for word in words if word not in known]
         own = {word: i for i, word in enumerate(unknown, start=len(vocabulary))}
         sources.append([own.get(word) or known[word] for word in example.source] + [END])
-        targets.append([own.get(word) or known.get(word, UNK) for word in example.target] + [END])
+        target = [own.get(word) or known.get(word, UNK) for word in example.target]
+        targets.append(target + [END] * example.ends)
         tags.append([known[tag] for tag in example.tags if tag in known])
         unknowns.append(unknown)
     return Encoded(_pad(sources), _pad(targets), _pad(tags), unknowns)

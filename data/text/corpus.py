@@ -43,7 +43,7 @@ class Corpus(Pairs):
     def __init__(
         self,
         *,
-        train: Place,
+        train: Place | None,
         val: Place | None,
         test: Place | None,
         source: str,
@@ -61,13 +61,15 @@ class Corpus(Pairs):
 
     def _given(self, split: Split) -> bool:
         train = self.places["train"]
-        if self.places[split] or not (isinstance(train, str) and _is_data_set(train)):
-            return bool(self.places[split])
-        return any(name in self._hub(train) for name in _HUB_SPLITS[split])
+        if self.places[split] or train is None:
+            return True
+        own = self._hub(train) if isinstance(train, str) and _is_data_set(train) else ()
+        return any(name in own for name in _HUB_SPLITS[split])
 
     def _pairs(self, split: Split) -> Iterator[Pair]:
         place = self.places[split] or self.places["train"]
-        assert place is not None
+        if place is None:
+            raise UserError(f"There is no {split} data. Set data.{split}=FILE.")
         if isinstance(place, tuple):
             if len(self.columns) > 1:
                 raise UserError("Parallel files have no column for data.tags. Use a table.")

@@ -53,7 +53,7 @@ class Pairs(Data):
     """
 
     columns: tuple[str, ...] = ("source",)
-    """The columns that `predict` looks for in a table: the source, then the tags if there are any."""
+    """The columns that `predict` looks for in a table: the source's, then any of tags."""
 
     def __init__(
         self,
@@ -167,10 +167,12 @@ class Pairs(Data):
         return np.concatenate([np.zeros(0, int), *(t[0].to_numpy() for t in column.iter(10_000))])
 
     def _example(self, source: str, target: str, tags: str) -> Example:
+        words, most = tokenize(target, self.tokens), self.truncate["target"]
         return Example(
             tokenize(source, self.tokens)[: self.truncate["source"]],
-            tokenize(target, self.tokens)[: self.truncate["target"]],
+            words[:most],
             tag_tokens(tags),
+            ends=most is None or len(words) <= most,
         )
 
     def _store(self, pairs: Iterable[Pair], name: str) -> Dataset:

@@ -106,7 +106,7 @@ class CopyNetwork(nn.Module):
         return self.decode(words, *self.encode(source, tags))[0]
 
     def nll(self, steps: Steps, source: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
-        """The negative log-likelihood of the target's words; ``[B, T]`` for ``reduction="none"``."""
+        """The target words' negative log-likelihood; ``[B, T]`` for ``reduction="none"``."""
         generate = self.decoder.generate
         if not self.copy:
             logits = generate(steps.hidden).flatten(0, 1)

@@ -126,7 +126,7 @@ class CopyTask(Task):
             result |= scoring.score(
                 prediction,
                 references,
-                metrics=[name for name in self.metrics if final or name != "rouge"],
+                metrics=self.metrics,
                 unit=self.tokens,
                 vocabulary=self.vocabulary,
                 lowercase_bleu=self.lowercase_bleu,
@@ -148,7 +148,7 @@ class CopyTask(Task):
         return [found[0].text for found in self.candidates(inputs, **search)]
 
     def candidates(self, inputs: Iterable[Any], **search: Any) -> list[list[Prediction]]:
-        """The ``n_best`` outputs for each input, best first, each with its ``text`` and ``score``."""
+        """Each input's ``n_best`` outputs, best first, with their ``text`` and ``score``."""
         tagged, inputs = len(self.columns) > 1, [inputs] if isinstance(inputs, str) else inputs
         queries = (parse(value, tagged, f"Input {i}") for i, value in enumerate(inputs))
         return list(self._decode(queries, self.search.but(**search)))

@@ -1,0 +1,55 @@
+import pytest
+import torch
+
+from scatterzoo.models.copynet.network import CopyNetwork
+
+VARIANTS = {
+    "copynet": {},
+    "copynet_paper": {"encoder": "gru", "cursor": False, "encoder_layers": 2},
+    "pointer": {"decoder": "pointer", "coverage": True},
+    "transformer": {"encoder": "transformer", "decoder": "transformer"},
+    "transformer_to_copynet": {"encoder": "transformer"},
+    "baseline": {"copy": False},
+}
+
+
+@pytest.fixture(scope="session")
+def make_network():
+    """A small network over 7 ids, with weights large enough for its outputs to vary."""
+
+    def make(**changes):
+        settings = {
+            "encoder": "lstm",
+            "decoder": "copynet",
+            "copy": True,
+            "cursor": True,
+            "coverage": False,
+            "embedding_size": 4,
+            "encoder_size": 6,
+            "hidden_size": 4,
+            "attention_size": 3,
+            "encoder_layers": 1,
+            "decoder_layers": 2,
+            "heads": 2,
+        }
+        network = CopyNetwork(7, dropout=0.0, **settings | changes)
+        with torch.no_grad():
+            for parameter in network.parameters():
+                parameter.normal_(std=0.6)
+            network.embedding.weight[0] = 0
+        return network.eval()
+
+    return make
+
+
+@pytest.fixture(params=list(VARIANTS))
+def network(request, make_network):
+    return make_network(**VARIANTS[request.param])
+
+
+@pytest.fixture
+def batch():
+    """Source, tags and target. The rows have 3 unknown words, none, and an empty source."""
+    source = torch.tensor([[7, 4, 8, 4, 9, 3], [5, 6, 3, 0, 0, 0], [3, 0, 0, 0, 0, 0]])
+    target = torch.tensor([[4, 9, 5, 7, 3], [6, 1, 3, 0, 0], [4, 3, 0, 0, 0]])
+    return source, torch.tensor([[4, 5], [6, 0], [0, 0]]), target

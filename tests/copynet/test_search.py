@@ -1,0 +1,103 @@
+"""Beam search against enumeration, and each of its rules."""
+
+import itertools
+
+import pytest
+import torch
+
+from scatterzoo.core.errors import UserError
+from scatterzoo.data.text.tokens import END, UNK
+from scatterzoo.models.copynet.search import Search, beam_search
+
+PLAIN = Search(3, 1, 0.0, 0, 6, 0, False)
+
+
+def search(network, source, tags, **changes):
+    return beam_search(network, source, tags, PLAIN.but(**changes), spare=2)
+
+
+def log_probability(network, source, tags, outputs):
+    target = torch.nn.utils.rnn.pad_sequence([torch.tensor([*o, END]) for o in outputs], True)
+    source, tags = source.expand(len(target), -1), tags.expand(len(target), -1)
+    return -network.nll(network(source, tags, target), source, target, "none").sum(1).detach()
+
+
+@pytest.mark.parametrize("penalty", [0.0, 1.0])
+def test_a_wide_beam_finds_what_enumeration_finds(network, penalty):
+    source, tags = torch.tensor([[7, 4, 3]]), torch.tensor([[5]])
+    words = [UNK, 4, 5, 6, 7][: 4 + network.copy]
+    outputs = [list(o) for n in range(4) for o in itertools.product(words, repeat=n)]
+    scores = log_probability(network, source, tags, outputs)
+    scores /= torch.tensor([len(o) + 1.0 for o in outputs]) ** penalty
+    n = len(outputs) if penalty else 5  # With a penalty, stopping early is a heuristic.
+    [found] = search(
+        network, source, tags, beam_size=200, n_best=n, max_length=3, length_penalty=penalty
+    )
+    assert [h.score for h in found] == pytest.approx(scores.topk(n).values.tolist(), abs=1e-4)
+    for hypothesis in found:
+        assert hypothesis.score == pytest.approx(
+            float(scores[outputs.index(hypothesis.ids)]), abs=1e-4
+        )
+
+
+def test_a_beam_of_one_is_greedy(network, batch):
+    source, tags = batch[0][:1], batch[1][:1]
+    ids = []
+    while len(ids) < 6:
+        steps = network(source, tags, torch.tensor([[*ids, END]]))
+        scores = network.log_probs(steps, source, 10)[0, -1].detach()
+        scores[[0, 2]] = -torch.inf
+        if scores.argmax() == END:
+            break
+        ids.append(int(scores.argmax()))
+    assert search(network, source, tags, beam_size=1)[0][0].ids == ids
+
+
+def test_each_row_is_decoded_as_when_alone(network, batch):
+    source, tags, _ = batch
+    options = {"n_best": 3, "length_penalty": 1.5, "min_length": 2, "max_length": None}
+    for row, found in enumerate(search(network, source, tags, **options)):
+        own = source[row][source[row] != 0][None]
+        [alone] = search(network, own, tags[row, None], **options)
+        assert [h.ids for h in found] == [h.ids for h in alone]
+        assert [h.score for h in found] == pytest.approx([h.score for h in alone], abs=1e-4)
+        assert all(i < 7 or i in own for h in found for i in h.ids)
+
+
+def favouring(make_network, word):
+    network = make_network()
+    network.decoder.generate.bias.data[word] = 30
+    return network
+
+
+def test_unk_gives_way_to_the_best_real_word_when_asked(make_network, batch):
+    network = favouring(make_network, UNK)
+    network.decoder.generate.bias.data[5] = 15
+    options = {"beam_size": 1, "max_length": 2}
+    assert search(network, *batch[:2], **options)[0][0].ids == [UNK, UNK]
+    assert search(network, *batch[:2], **options, suppress_unk=True)[0][0].ids == [5, 5]
+
+
+def test_lengths_are_kept_to(make_network, batch):
+    eager, endless = favouring(make_network, END), favouring(make_network, 4)
+    assert [found[0].ids for found in search(eager, *batch[:2])] == [[]] * 3
+    assert [len(found[0].ids) for found in search(eager, *batch[:2], min_length=4)] == [4] * 3
+    best = [found[0] for found in search(endless, *batch[:2], beam_size=1, max_length=None)]
+    assert [(len(h.ids), h.cut) for h in best] == [(8, True), (5, True), (3, True)]
+
+
+@pytest.mark.parametrize("n", [1, 2, 3])
+def test_no_ngram_occurs_twice(make_network, batch, n):
+    network = favouring(make_network, 4)
+    for found in search(network, *batch[:2], n_best=3, min_length=4, no_repeat_ngram=n):
+        for ids, *_ in found:
+            grams = [tuple(ids[i : i + n]) for i in range(len(ids) - n + 1)]
+            assert len(ids) >= 4
+            assert len(set(grams)) == len(grams)
+
+
+def test_wrong_settings_are_named():
+    with pytest.raises(UserError, match="min_length"):
+        PLAIN.but(min_length=9)
+    with pytest.raises(UserError, match="Did you mean beam_size"):
+        PLAIN.but(beamsize=2)
