@@ -6,13 +6,12 @@ and the coordinates unless the case says otherwise.
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.util import find_spec
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks.harness import Case, Size, Step
+from benchmarks.harness import Case, Size, Step, peer
 from scatterzoo.layers import affine_coords, interpolate_index, sample, splat, warp_affine
 
 IMAGES = {"small": (4, 3, 32, 32), "usual": (16, 3, 128, 128), "large": (10, 3, 512, 512)}
@@ -38,12 +37,10 @@ def _images(shape: tuple[int, ...], device: str | torch.device) -> Iterator[Case
         return Case(name, _label(shape), step(ours), peers)
 
     def interpol(function: str, bound: str) -> dict[str, Step]:
-        if find_spec("interpol") is None:
+        if (module := peer("interpol")) is None:
             return {}
-        import interpol
-
-        peer = partial(getattr(interpol, function), interpolation=1, bound=bound, extrapolate=True)
-        return {"torch-interpol": step(peer)}
+        call = partial(getattr(module, function), interpolation=1, bound=bound, extrapolate=True)
+        return {"torch-interpol": step(call)}
 
     yield case(
         "sample, linear",
@@ -91,11 +88,11 @@ def _transformer(shape: tuple[int, ...], device: str | torch.device) -> Case:
         offset = shift * side / 2 + (1 - linear.sum(2, keepdim=True)) * (side - 1) / 2
         return warp_affine(x, torch.cat([linear, offset], dim=2))
 
-    def peer(theta: Tensor) -> Tensor:
+    def theirs(theta: Tensor) -> Tensor:
         grid = F.affine_grid(theta, list(shape), align_corners=False)
         return F.grid_sample(x, grid, align_corners=False)
 
-    return Case("warp_affine", _label(shape), step(ours), {"grid_sample": step(peer)})
+    return Case("warp_affine", _label(shape), step(ours), {"grid_sample": step(theirs)})
 
 
 def _table(rows: int, width: int, count: int, device: str | torch.device) -> Case:
@@ -103,14 +100,14 @@ def _table(rows: int, width: int, count: int, device: str | torch.device) -> Cas
     upstream = torch.randn(count, width, device=device)
     step = partial(_step, upstream=upstream, inputs=(table, index * (rows - 1)))
 
-    def peer(table: Tensor, index: Tensor) -> Tensor:
+    def theirs(table: Tensor, index: Tensor) -> Tensor:
         low = index.detach().floor().long()
         high = (low + 1).clamp(max=rows - 1)
         return table.index_select(0, low).lerp(table.index_select(0, high), (index - low)[:, None])
 
     ours = step(lambda table, index: interpolate_index(table, 0, index))
     shape = f"{count} of {rows}x{width}"
-    return Case("interpolate_index", shape, ours, {"index_select + lerp": step(peer)})
+    return Case("interpolate_index", shape, ours, {"index_select + lerp": step(theirs)})
 
 
 def _coords(shape: tuple[int, ...], device: str | torch.device) -> Tensor:
@@ -133,7 +130,7 @@ def _grid_sample(x: Tensor, coords: Tensor, mode: str = "bilinear") -> Tensor:
 
 
 def _jax(mode: str, x: Tensor, coords: Tensor, upstream: Tensor) -> dict[str, Step]:
-    if find_spec("jax") is None or not x.is_cpu:
+    if peer("jax") is None or not x.is_cpu:
         return {}
     import jax
     from jax.scipy.ndimage import map_coordinates

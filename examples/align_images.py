@@ -10,7 +10,7 @@ SIZE = 64
 
 
 def scene(points: torch.Tensor) -> torch.Tensor:
-    """A picture of coloured blobs, worked out exactly at any points [1, H, W, 2] -> [1, 3, H, W]."""
+    """Coloured blobs, worked out exactly at any points: [1, H, W, 2] -> [1, 3, H, W]."""
     generator = torch.Generator().manual_seed(0)
     centres = SIZE * (0.2 + 0.6 * torch.rand(24, 2, generator=generator))
     colours = torch.rand(24, 3, generator=generator)

@@ -145,6 +145,11 @@ class TestHomography:
         coords = projective_coords(homography_from_corners(corners, partners), side + 1)
         assert_close(coords[:, *corners.long().T], partners, atol=1e-5 * side, rtol=0)
 
+    def test_recovers_a_known_matrix(self):
+        matrix = torch.tensor([[[1.1, 0.2, -3], [0.1, 0.9, 2], [0.01, -0.02, 1]]])
+        partners = projective_coords(matrix, 10)[:, *SQUARE.long().T]
+        assert_close(homography_from_corners(SQUARE, partners), matrix)
+
     def test_equal_corners_are_named(self):
         corners = SQUARE.repeat(2, 1, 1)
         corners[1, 3] = corners[1, 1]

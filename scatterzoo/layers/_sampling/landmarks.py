@@ -17,13 +17,14 @@ from scatterzoo.layers._sampling.arguments import (
 from scatterzoo.layers._sampling.geometry import Planes, Size, compose, pixel_grid
 
 _COINCIDENT = 1e-6  # as a share of the points' spread: float32 cannot tell closer ones apart
+_PIECE = 2**21  # spline basis values to work on at once, so that large images need little memory
 
 
 def homography_from_corners(output_corners: Tensor, input_corners: Tensor) -> Tensor:
     """The matrix, for `projective_coords`, under which four output points read four input points.
 
-    Corners [B, 4, 2] or [4, 2], as (row, column) -> [B or 1, 3, 3]. Two equal corners, or three on
-    one line, fix no homography and raise a `ValueError` that names them.
+    Corners [B, 4, 2] or [4, 2], as (row, column) -> [B or 1, 3, 3], scaled to end in 1. Two equal
+    corners, or three on one line, fix no homography and raise a `ValueError` that names them.
     """
     sources, targets = _as_point_pairs("corners", output_corners, input_corners)
     if sources.shape[1:] != (4, 2):
@@ -36,7 +37,8 @@ def homography_from_corners(output_corners: Tensor, input_corners: Tensor) -> Te
     # Both quadrilaterals are images of one standard frame, so the way leads through that.
     sources_frame, targets_frame = _frame(_precise(sources)), _frame(_precise(targets))
     matrix = compose(targets_frame, torch.linalg.inv_ex(sources_frame).inverse)
-    return matrix.to(sources.dtype)
+    last = matrix[:, 2:, 2:]
+    return (matrix / torch.where(last == 0, 1.0, last)).to(sources.dtype)
 
 
 def _frame(corners: Tensor) -> Tensor:
@@ -96,8 +98,11 @@ def apply_thin_plate(
     inverse = torch.linalg.inv_ex(torch.cat([top, bottom], dim=1)).inverse
     with without_autocast(points):
         weights = (inverse[:, :, :count] @ _precise(moves)).to(points.dtype)  # [B, K + D + 1, D]
-        basis = _spline_basis(knots, (points.flatten(2) - centre.mT) / spread)
-        offsets = weights.mT @ (basis[0] if len(basis) == 1 else basis)
+        scaled = (points.flatten(2) - centre.mT) / spread
+        piece = max(_PIECE // max(max(len(knots), len(points)) * count, 1), 1)
+        bases = (_spline_basis(knots, part) for part in scaled.split(piece, dim=2))
+        # A basis shared by the batch loses that axis, which makes the product one matrix multiply.
+        offsets = torch.cat([weights.mT @ basis.squeeze(0) for basis in bases], dim=2)
     return points + offsets.unflatten(2, points.shape[2:])
 
 
