@@ -17,10 +17,12 @@ from scatterzoo.core.errors import UserError
 Record = tuple[int, list[str]]  # The line on which a row starts, and its cells.
 
 _DELIMITERS = "\t;,|"  # Ties go to the first: "1,5;2,5" is two numbers, not three.
-_MAX_LINES_IN_TSV_CELL = 200
+_MAX_LINES_IN_DOUBLED_QUOTE = re.compile(r'"[^"]*(?:""[^"]*)+"')
+_TSV_CELL = 200
 _QUOTED = r'"(?:[^"]|"")*"'
+_DOUBLED_QUOTE = re.compile(r'"[^"]*(?:""[^"]*)+"')
 _TSV_CELL = re.compile(rf"({_QUOTED}(?=\t|\Z)|[^\t]*)(?:\t|\Z)")
-_TSV_OPEN_QUOTE = re.compile(r'(?:\A|\t)"(?:[^"]|"")*\Z')
+_TSV_OPEN_QUOTE = re.compile(rf'(?:(?:{_QUOTED}|[^"\t][^\t]*|)\t)*+"(?:[^"]|"")*+')
 
 csv.field_size_limit(max(csv.field_size_limit(), 2**26))  # The default refuses a long document.
 
@@ -45,6 +47,7 @@ class Dialect:
     delimiter: str
     padded: bool  # Every delimiter is followed by a space.
     quotes_all: bool
+    doubles_quotes: bool  # A sure sign that a CSV library or a spreadsheet wrote the file.
     width: int
 
     @classmethod
@@ -57,6 +60,7 @@ class Dialect:
             delimiter,
             padded=len(first) > 1 and all(cell.startswith(" ") for cell in first[1:]),
             quotes_all=all(re.fullmatch(_QUOTED, cell) for cell in first),
+            doubles_quotes=any(_DOUBLED_QUOTE.fullmatch(cell) for cells in split for cell in cells),
             width=max(unquoted[0], statistics.mode(unquoted)),
         )
 
@@ -95,7 +99,7 @@ class Dialect:
         while (line := ahead.popleft() if ahead else next(lines, None)) is not None:
             cells, used = line.split("\t"), 1
             if '"' in line:
-                if _TSV_OPEN_QUOTE.search(line):
+                if _TSV_OPEN_QUOTE.fullmatch(line):
                     ahead.extend(islice(lines, _MAX_LINES_IN_TSV_CELL - len(ahead)))
                 cells, used = self._quoted_tsv_row(line, ahead) or (cells, 1)
                 cells = [self._unquote(cell) for cell in cells]
@@ -108,10 +112,11 @@ class Dialect:
         """Read a row whose quoted cells hold tabs or line breaks; None if it is no such row."""
         lines = [line]
         for following in ahead:
-            if not _TSV_OPEN_QUOTE.search("\n".join(lines)):
+            if not _TSV_OPEN_QUOTE.fullmatch("\n".join(lines)):
                 break
             lines.append(following)
-        if not self.quotes_all and all(x.count("\t") + 1 == self.width for x in lines if x):
+        uses_quoting = self.quotes_all or self.doubles_quotes
+        if not uses_quoting and all(x.count("\t") + 1 == self.width for x in lines if x):
             return None
         text = "\n".join(lines)
         cells = _TSV_CELL.findall(text)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import gzip
+import io
 import json
 import math
 import os
@@ -44,6 +45,8 @@ def write_table(
     """
     values = _plain_rows(columns, rows)
     if path is None or str(path) == "-":
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # Windows redirects in a local code page.
         _write_text(sys.stdout, ".csv", columns, values)
         return
     path, suffix = Path(path).expanduser(), format_suffix(path)
