@@ -17,8 +17,7 @@ from scatterzoo.core.errors import UserError
 Record = tuple[int, list[str]]  # The line on which a row starts, and its cells.
 
 _DELIMITERS = "\t;,|"  # Ties go to the first: "1,5;2,5" is two numbers, not three.
-_MAX_LINES_IN_DOUBLED_QUOTE = re.compile(r'"[^"]*(?:""[^"]*)+"')
-_TSV_CELL = 200
+_MAX_LINES_IN_TSV_CELL = 200
 _QUOTED = r'"(?:[^"]|"")*"'
 _DOUBLED_QUOTE = re.compile(r'"[^"]*(?:""[^"]*)+"')
 _TSV_CELL = re.compile(rf"({_QUOTED}(?=\t|\Z)|[^\t]*)(?:\t|\Z)")
