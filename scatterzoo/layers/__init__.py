@@ -27,6 +27,7 @@ from scatterzoo.layers._scatter.axis import (
 )
 from scatterzoo.layers._scatter.nd import gather_nd, scatter_nd, scatter_nd_update
 from scatterzoo.layers._selection.functional import select_topk, topk_mask
+from scatterzoo.layers._selection.modules import SelectTopK, TopKMask
 from scatterzoo.layers._selection.schedule import temperature_at
 from scatterzoo.layers._symmetric import (
     QuadraticFormLoss,
@@ -38,7 +39,9 @@ from scatterzoo.layers._symmetric import (
 
 __all__ = [
     "QuadraticFormLoss",
+    "SelectTopK",
     "SpatialTransformer",
+    "TopKMask",
     "Transformed",
     "affine_coords",
     "copy_log_probs",

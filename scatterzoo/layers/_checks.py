@@ -36,3 +36,22 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
     """The dtype to compute in: float32 for half precision, otherwise ``dtype`` itself."""
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+
+
+def check_mask(name: str, value: Tensor, meaning: str) -> None:
+    check_tensor(name, value)
+    if value.dtype != torch.bool:
+        raise TypeError(f"{name} must be bool, {meaning}, got {value.dtype}. Use {name}.bool().")
+
+
+def offender(values: Tensor, wrong: Tensor, rule: str) -> int | None:
+    """The smallest of the integers ``values`` at which ``wrong`` holds, for an error message.
+
+    Works under ``vmap``. Compiled code cannot branch on values, so it asserts ``rule`` instead.
+    """
+    if torch.compiler.is_compiling():
+        torch._assert_async(~wrong.any(), rule)
+    elif not wrong.is_meta and torch.func.debug_unwrap(wrong).any():
+        filler = torch.iinfo(torch.int64).max
+        return int(torch.func.debug_unwrap(values.long().where(wrong, filler)).min())
+    return None

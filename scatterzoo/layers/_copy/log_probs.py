@@ -1,11 +1,22 @@
 """The whole distribution over the extended vocabulary."""
 
 from math import inf
+from numbers import Integral
+from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from scatterzoo.layers._copy.shares import log_shares, without_padding
+from scatterzoo.layers._checks import working_dtype
+from scatterzoo.layers._copy.arguments import (
+    autocast_dtype,
+    check_decoder_output,
+    check_source_ids,
+    checked_source,
+)
+from scatterzoo.layers._copy.shares import log_shares
+from scatterzoo.layers._scatter.modes import is_eager
 
 
 def copy_log_probs(
@@ -17,12 +28,98 @@ def copy_log_probs(
     gate_logits: Tensor | None = None,
     source_mask: Tensor | None = None,
 ) -> Tensor:
-    copy_logits, source_ids = without_padding(copy_logits, source_ids, source_mask)
-    generated, copied = log_shares(vocab_logits, copy_logits, gate_logits)
+    """Log-probabilities of the words that a decoder can generate or copy from its source.
+
+    A word's probability is its share of the vocabulary plus the shares of all source positions
+    that hold it. To train, :func:`copy_nll` is faster and never builds this tensor.
+
+    Args:
+        vocab_logits: ``[B, T, V]``. -inf bars a word from being generated.
+        copy_logits: ``[B, T, S]``, a score for each source position.
+        source_ids: ``[B, S]``. Ids from ``V`` up are that example's unknown words.
+        extended_size: ``V`` plus the most unknown words of any example.
+        gate_logits: ``[B, T]``, whose sigmoid is the probability of generating, as in the
+            pointer-generator. Without it, words and positions share one softmax, as in CopyNet.
+        source_mask: ``[B, S]``, True at real tokens. A row with none only generates.
+
+    Returns:
+        ``[B, T, extended_size]``, -inf for a word that can be neither generated nor copied.
+
+    >>> source_ids = torch.tensor([[1, 2]])  # a known word, then an unknown one
+    >>> copy_log_probs(torch.zeros(1, 1, 2), torch.zeros(1, 1, 2), source_ids, 4).exp()
+    tensor([[[0.2500, 0.5000, 0.2500, 0.0000]]])
+    """
+    check_decoder_output("vocab_logits", vocab_logits, "[B, T, V]")
+    copy_logits, source_ids = checked_source(
+        vocab_logits, copy_logits, source_ids, gate_logits, source_mask
+    )
+    _check_sizes(vocab_logits.shape[-1], extended_size)
+    check_source_ids(source_ids, extended_size)
+
+    given = torch.promote_types(vocab_logits.dtype, copy_logits.dtype)
+    dtype = working_dtype(given)
+    gate_logits = None if gate_logits is None else gate_logits.to(dtype)
+    generated, copied = log_shares(vocab_logits.to(dtype), copy_logits.to(dtype), gate_logits)
     ids = source_ids.unsqueeze(1).expand(copied.shape)
-    generated = pad(generated, (0, extended_size - generated.shape[-1]), value=-inf)
+    if not is_eager(generated):
+        merge = _merge_everywhere
+    elif generated.requires_grad or copied.requires_grad:
+        merge = _Merge.apply
+    else:
+        merge = _merge_at_source
+    log_probs = merge(generated, copied, ids, extended_size)
+    return log_probs if given == dtype or autocast_dtype(log_probs) else log_probs.to(given)
+
+
+def _check_sizes(words: int, extended_size: int) -> None:
+    if words == 0:
+        raise ValueError("vocab_logits must hold one word or more, got V = 0. Keep an end token.")
+    if not isinstance(extended_size, Integral | torch.SymInt):
+        raise TypeError(
+            f"extended_size must be an int, got {type(extended_size).__name__}. Use "
+            "int(extended_size)."
+        )
+    if extended_size < words:
+        raise ValueError(
+            f"extended_size must be at least the vocabulary's size, {words}, got {extended_size}. "
+            "Pass that plus the most unknown words of any example."
+        )
+
+
+def _merge_everywhere(generated: Tensor, copied: Tensor, ids: Tensor, size: int) -> Tensor:
+    """A logsumexp for each word, in operations that every transform supports."""
+    generated = pad(generated, (0, size - generated.shape[-1]), value=-inf)
     peak = generated.detach().scatter_reduce(-1, ids, copied.detach(), "amax")
     impossible = peak.isneginf()
     shift = peak.masked_fill(impossible, 0)
     total = (generated - shift).exp().scatter_add(-1, ids, (copied - shift.gather(-1, ids)).exp())
     return total.masked_fill(impossible, 1).log() + peak
+
+
+def _merge_at_source(generated: Tensor, copied: Tensor, ids: Tensor, size: int) -> Tensor:
+    """The same, working only on the words of the source. Repeats of a word write equal values."""
+    out = pad(generated, (0, size - generated.shape[-1]), value=-inf)
+    own = out.gather(-1, ids)
+    peak = out.scatter_reduce_(-1, ids, copied, "amax").gather(-1, ids)
+    shift = peak.clamp(min=torch.finfo(peak.dtype).min)
+    out.scatter_(-1, ids, own.sub_(shift).exp_()).scatter_add_(-1, ids, (copied - shift).exp_())
+    return out.scatter_(-1, ids, out.gather(-1, ids).clamp_(min=1).log_().add_(peak))
+
+
+class _Merge(torch.autograd.Function):
+    """Each route to a word gets the word's gradient times its part of the word's probability."""
+
+    @staticmethod
+    def forward(ctx: Any, generated: Tensor, copied: Tensor, ids: Tensor, size: int) -> Tensor:
+        out = _merge_at_source(generated, copied, ids, size)
+        ctx.save_for_backward(generated, copied, ids, out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        generated, copied, ids, out = ctx.saved_tensors
+        words, floor = generated.shape[-1], torch.finfo(out.dtype).min
+        known = out.narrow(-1, 0, words).clamp(min=floor)
+        to_generated = (generated - known).exp_() * grad.narrow(-1, 0, words)
+        to_copied = (copied - out.gather(-1, ids).clamp(min=floor)).exp_() * grad.gather(-1, ids)
+        return to_generated, to_copied, None, None

@@ -1,12 +1,22 @@
-"""The loss of the targets."""
+"""The loss of the targets, without the distribution."""
 
-from math import inf
+from contextlib import nullcontext
+from math import isfinite
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
-from scatterzoo.layers._copy.shares import log_shares, without_padding
+from scatterzoo.layers._checks import check_choice, check_index, offender, working_dtype
+from scatterzoo.layers._copy.arguments import (
+    autocast_dtype,
+    check_decoder_output,
+    check_like,
+    check_projection,
+    check_source_ids,
+    checked_source,
+)
+from scatterzoo.layers._copy.pieces import Steps, fused_loss, traceable_losses
+from scatterzoo.layers._scatter.modes import is_eager
 
 
 def copy_nll(
@@ -22,16 +32,105 @@ def copy_nll(
     ignore_index: int = -100,
     reduction: str = "mean",
 ) -> Tensor:
-    copy_logits, source_ids = without_padding(copy_logits, source_ids, source_mask)
-    generated, copied = log_shares(linear(hidden, weight, bias), copy_logits, gate_logits)
-    targets = targets.long().unsqueeze(-1)
-    word = targets.clamp(0, len(weight) - 1)
-    routes = torch.cat([generated.gather(-1, word), copied], -1)
-    leads_there = torch.cat([word == targets, source_ids.unsqueeze(1) == targets], -1)
-    counted = targets != ignore_index
-    losses = -routes.where(leads_there, -inf).where(counted, 0).logsumexp(-1) * counted[..., 0]
-    if losses.isinf().any():
-        raise ValueError("targets holds a word that can be neither generated nor copied.")
+    """The negative log-likelihood of ``targets`` under :func:`copy_log_probs`.
+
+    It takes the vocabulary's projection, ``vocab_logits = linear(hidden, weight, bias)``, and works
+    through it a few hundred steps at a time, so its memory does not grow with ``B * T * V``.
+
+    Args:
+        hidden: ``[B, T, H]``.
+        weight: ``[V, H]``.
+        bias: ``[V]`` or None.
+        copy_logits: ``[B, T, S]``, a score for each source position.
+        source_ids: ``[B, S]``. Ids from ``V`` up are that example's unknown words.
+        targets: ``[B, T]``. Each is in the vocabulary, in its example's source, or ignored.
+        gate_logits: ``[B, T]`` for the pointer-generator, None for CopyNet's shared softmax.
+        source_mask: ``[B, S]``, True at real tokens. A row with none only generates.
+        ignore_index: The target of steps that cost nothing and get no gradient.
+        reduction: ``mean`` over the targets not ignored (0 if there are none), ``sum``, or
+            ``none`` for ``[B, T]``.
+
+    >>> hidden, weight, copy_logits = torch.zeros(1, 1, 8), torch.ones(2, 8), torch.zeros(1, 1, 2)
+    >>> source_ids, targets = torch.tensor([[1, 2]]), torch.tensor([[1]])
+    >>> copy_nll(hidden, weight, None, copy_logits, source_ids, targets)  # -log(1/4 + 1/4)
+    tensor(0.6931)
+    """
+    check_choice("reduction", reduction, ("mean", "sum", "none"))
+    check_decoder_output("hidden", hidden, "[B, T, H]")
+    check_projection(hidden, weight, bias)
+    copy_logits, source_ids = checked_source(
+        hidden, copy_logits, source_ids, gate_logits, source_mask
+    )
+    check_source_ids(source_ids)
+    check_index("targets", targets)
+    check_like("targets", targets, "[B, T]", hidden.shape[:2], hidden)
+
+    # The three matrix products run in the dtype that linear would use, and all else in float32 up.
+    lowered = autocast_dtype(hidden)
+    product = lowered or torch.promote_types(hidden.dtype, weight.dtype)
+    given = torch.promote_types(product, copy_logits.dtype)
+    dtype = working_dtype(given)
+    weight, bias = weight.to(product), None if bias is None else bias.to(product)
+    targets = targets.long()
+    steps = Steps(
+        hidden.to(product).flatten(0, 1),
+        copy_logits.to(dtype).flatten(0, 1),
+        None if gate_logits is None else gate_logits.to(dtype).flatten(),
+        (source_ids.unsqueeze(1) == targets.unsqueeze(-1)).flatten(0, 1),
+        targets.flatten(),
+    )
+    counted = steps.targets != ignore_index
+    loss_of = _eager_loss if is_eager(hidden) else _traceable_loss
+    with torch.autocast(hidden.device.type, enabled=False) if lowered else nullcontext():
+        loss = loss_of(steps, weight, bias, counted, reduction)
+    if reduction == "none":
+        loss = loss.view(targets.shape)
+    return loss if lowered else loss.to(given)
+
+
+def _eager_loss(
+    steps: Steps, weight: Tensor, bias: Tensor | None, counted: Tensor, reduction: str
+) -> Tensor:
+    """Leave the ignored steps out, so that padding costs no matrix products."""
+    rows = counted.nonzero().squeeze(-1)
+    if len(rows) < len(counted):
+        steps = steps.map(lambda value: value.index_select(0, rows))
+    scale = {"none": None, "sum": 1.0, "mean": 1 / max(len(rows), 1)}[reduction]
+    loss = fused_loss(steps, weight, bias, scale)
+    if not isfinite(loss.detach().sum()):
+        _check_targets(steps, len(weight), bias, counted[rows])
+    return loss.new_zeros(len(counted)).index_copy(0, rows, loss) if scale is None else loss
+
+
+def _traceable_loss(
+    steps: Steps, weight: Tensor, bias: Tensor | None, counted: Tensor, reduction: str
+) -> Tensor:
+    """Keep every shape fixed: an ignored step becomes a harmless one, whatever it held."""
+    _check_targets(steps, len(weight), bias, counted)
+    steps = Steps(
+        steps.hidden.where(counted.unsqueeze(-1), 0),
+        steps.copy_logits.where(counted.unsqueeze(-1), 0),
+        None if steps.gate_logits is None else steps.gate_logits.where(counted, 0),
+        steps.holds_target,
+        steps.targets,
+    )
+    losses = traceable_losses(steps, weight, bias, counted)
     if reduction == "none":
         return losses
     return losses.sum() if reduction == "sum" else losses.sum() / counted.sum().clamp(min=1)
+
+
+def _check_targets(steps: Steps, words: int, bias: Tensor | None, counted: Tensor) -> None:
+    word = steps.targets.clamp(0, words - 1)
+    generable = word == steps.targets
+    if bias is not None:
+        generable = generable & ~bias.detach().index_select(0, word).isneginf()
+    copyable = (steps.holds_target & ~steps.copy_logits.detach().isneginf()).any(-1)
+    rule = "targets holds a word that can be neither generated nor copied"
+    seen = offender(steps.targets, counted & ~generable & ~copyable, f"{rule}.")
+    if seen is not None:
+        raise ValueError(
+            f"{rule}: a target must be one of the {words} words of the vocabulary, with a finite "
+            f"bias, or in its example's unmasked source, got {seen}. Use the id of the unknown-word "
+            "token for it, or ignore_index if it is padding."
+        )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from scatterzoo.layers._checks import working_dtype
+from scatterzoo.layers._scatter.modes import is_eager
 
 
 def log_shares(
@@ -15,23 +15,20 @@ def log_shares(
     gate_logits: Tensor | None,  # [...]
 ) -> tuple[Tensor, Tensor]:
     """Log-probabilities of generating each word and of copying each position: one distribution."""
-    dtype = working_dtype(torch.promote_types(vocab_logits.dtype, copy_logits.dtype))
-    vocab_logits, copy_logits = vocab_logits.to(dtype), copy_logits.to(dtype)
     if gate_logits is None:
         both = torch.cat([vocab_logits, copy_logits], -1).log_softmax(-1)
         generated, copied = both.split([vocab_logits.shape[-1], copy_logits.shape[-1]], -1)
         return generated, copied
-    no_source = copy_logits.isneginf().all(-1, keepdim=True)
-    gate = gate_logits.to(dtype).unsqueeze(-1).masked_fill(no_source, inf)
-    generated = vocab_logits.log_softmax(-1) + logsigmoid(gate)
-    copied = copy_logits.masked_fill(no_source, 0).log_softmax(-1) + logsigmoid(-gate)
-    return generated, copied
+    gate, attention = gate_and_attention(gate_logits, copy_logits)
+    return vocab_logits.log_softmax(-1) + logsigmoid(gate), attention + logsigmoid(-gate)
 
 
-def without_padding(
-    copy_logits: Tensor, source_ids: Tensor, source_mask: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """Give padding the logit -inf and the id 0, whatever it held."""
-    if source_mask is None:
-        return copy_logits, source_ids.long()
-    return copy_logits.where(source_mask.unsqueeze(1), -inf), source_ids.long() * source_mask
+def gate_and_attention(gate_logits: Tensor, copy_logits: Tensor) -> tuple[Tensor, Tensor]:
+    """The gate ``[..., 1]``, fully open where there is no source, and log-attention ``[..., S]``."""
+    gate = gate_logits.unsqueeze(-1)
+    if copy_logits.shape[-1] == 0:
+        return gate.masked_fill(torch.ones_like(gate, dtype=torch.bool), inf), copy_logits
+    no_source = copy_logits.detach().amax(-1, keepdim=True).isneginf()
+    if is_eager(gate) and gate.is_cpu and not no_source.any():
+        return gate, copy_logits.log_softmax(-1)
+    return gate.masked_fill(no_source, inf), copy_logits.masked_fill(no_source, 0).log_softmax(-1)

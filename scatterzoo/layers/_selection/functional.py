@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from scatterzoo.layers._checks import check_choice, check_float, working_dtype
+from scatterzoo.layers._checks import working_dtype
+from scatterzoo.layers._scatter.modes import is_eager
+from scatterzoo.layers._selection.arguments import check_features, check_options, checked_choice
 from scatterzoo.layers._selection.noise import perturbed_mask, with_gumbel_noise
 from scatterzoo.layers._selection.ranking import hard_choice
 from scatterzoo.layers._selection.sigmoid import sigmoid_mask
-
-METHODS = ("sigmoid", "straight_through", "gumbel", "perturbed")
 
 
 def topk_mask(
@@ -23,11 +23,44 @@ def topk_mask(
     generator: torch.Generator | None = None,
     samples: int = 16,
 ) -> Tensor:
-    ranked, soft = _relax(scores, k, method, temperature, valid, training, generator, samples)
-    if not hard:
-        return soft.to(scores.dtype)
-    k = k.unsqueeze(-1) if isinstance(k, Tensor) else k
-    return (hard_choice(ranked, k, valid) + (soft - soft.detach())).to(scores.dtype)
+    """Mark the ``k`` largest scores of each row, with a gradient for all of the scores.
+
+    Args:
+        scores: ``[..., n]``. A NaN makes its row NaN.
+        k: How many to choose: an int, or a tensor ``[...]`` with one count a row.
+        method: The relaxation. ``sigmoid`` is ``sigmoid((scores - threshold) / temperature)``,
+            with the threshold at which it sums to ``k``. ``gumbel`` first adds Gumbel noise to the
+            scores. ``perturbed`` is the chance of being chosen under Gaussian noise of standard
+            deviation ``temperature``. ``straight_through`` has the identity as its gradient.
+        temperature: In the scores' units. Lower is closer to the hard choice, and leaves a
+            gradient only to scores near the threshold.
+        hard: Return exactly ``k`` ones, with the gradient of the relaxation. Equal scores go to
+            the earlier position. Otherwise return the relaxation itself, which sums to ``k``.
+        valid: ``[..., n]``, False at padding, which is never chosen and gets no gradient.
+        training: Whether to draw noise. Without it, ``gumbel`` and ``perturbed`` are ``sigmoid``.
+        generator: The source of the noise. By default, PyTorch's global one.
+        samples: How many draws ``perturbed`` averages.
+
+    Returns:
+        ``[..., n]``, in the dtype of ``scores``.
+
+    >>> topk_mask(torch.tensor([0.1, 2.0, -1.0, 0.7]), 2)
+    tensor([0., 1., 0., 1.])
+    """
+    check_options(method, temperature, hard, samples)
+    k, valid = checked_choice(scores, k, valid)
+    if scores.numel() == 0:
+        return scores.clone()
+    ranked, soft = _relax(scores, k, valid, method, temperature, hard, training, generator, samples)
+    if hard:
+        mask = hard_choice(ranked, k, valid).to(ranked.dtype)
+        if soft is not None:
+            mask = mask + (soft - soft.detach())
+        mask = mask.masked_fill(_holds_nan(ranked), torch.nan)
+    else:
+        assert soft is not None
+        mask = soft
+    return (mask if valid is None else mask.where(valid, 0)).to(scores.dtype)
 
 
 def select_topk(
@@ -43,37 +76,109 @@ def select_topk(
     generator: torch.Generator | None = None,
     samples: int = 16,
 ) -> tuple[Tensor, Tensor]:
-    ranked, soft = _relax(scores, k, method, temperature, valid, training, generator, samples)
-    chosen = hard_choice(ranked, k, valid)
-    places = torch.arange(1, k + 1, device=scores.device).repeat(len(scores), 1)
-    indices = torch.searchsorted(chosen.cumsum(-1), places)
-    rows = features.gather(1, indices.unsqueeze(-1).expand(-1, -1, features.shape[-1]))
-    real = torch.ones_like(chosen) if valid is None else valid
-    frames = features.detach().where(real.unsqueeze(-1), 0)
-    mean = frames.sum(1, keepdim=True) / real.sum(1)[:, None, None]
-    nearest = (
-        (torch.arange(scores.shape[1], device=scores.device) - indices.unsqueeze(-1))
-        .abs()
-        .argmin(1)
+    """Return the ``k`` best-scored frames in time order, with a gradient for all of the scores.
+
+    ``features`` gets the gradient of the rows that were returned. ``scores`` gets that of a soft
+    assignment, in which each frame adds ``soft mask * (frame - mean frame)`` to the place of the
+    nearest chosen frame. So a frame that would have served better there sees its score rise.
+
+    Args:
+        features: ``[B, n, D]``.
+        scores: ``[B, n]``. A NaN makes its row's frames NaN.
+        k: How many frames to return.
+        hard: Return the chosen rows exactly. Otherwise return the soft assignment's blends.
+
+    The other arguments are those of :func:`topk_mask`.
+
+    Returns:
+        The frames ``[B, k, D]`` and their increasing positions ``[B, k]``.
+
+    >>> features = torch.tensor([[[10.0], [11.0], [12.0], [13.0]]])
+    >>> frames, indices = select_topk(features, torch.tensor([[0.1, 0.7, -1.0, 2.0]]), 2)
+    >>> frames.tolist(), indices.tolist()
+    ([[[11.0], [13.0]]], [[1, 3]])
+    """
+    check_options(method, temperature, hard, samples)
+    check_features(features, scores, k)
+    count, valid = checked_choice(scores, k, valid)
+    if k == 0 or len(scores) == 0:
+        nothing = features[:, :k] + scores[:, :k, None].to(features.dtype)
+        return nothing, scores.new_zeros((len(scores), k), dtype=torch.long)
+
+    ranked, soft = _relax(
+        scores, count, valid, method, temperature, hard, training, generator, samples
     )
-    assignment = (nearest.unsqueeze(1) == places.unsqueeze(-1) - 1) * soft.unsqueeze(1)
-    blend = assignment.to(frames.dtype) @ (frames - mean)
-    return rows + (blend - blend.detach()).to(rows.dtype), indices
+    passed = hard_choice(ranked, count, valid).cumsum(-1)  # chosen frames up to each position
+    ordinals = torch.arange(1, k + 1, device=scores.device).repeat(len(scores), 1)
+    indices = torch.searchsorted(passed.contiguous(), ordinals)
+    frames = features.gather(1, indices.unsqueeze(-1).expand(-1, -1, features.shape[-1]))
+    if soft is not None:
+        place = _nearest_place(indices, passed)
+        if hard:
+            zero, _ = _assign(features, soft - soft.detach(), place, k, valid)
+            # It is zero unless some frame is not finite, which must not spoil the chosen rows.
+            frames = frames + zero.nan_to_num(0.0).to(frames.dtype)
+        else:
+            offsets, mean = _assign(features, soft, place, k, valid)
+            frames = (mean + offsets).to(frames.dtype)
+    return frames.masked_fill(_holds_nan(ranked).unsqueeze(-1), torch.nan), indices
 
 
-def _relax(scores, k, method, temperature, valid, training, generator, samples):
-    check_float("scores", scores)
-    check_choice("method", method, METHODS)
+def _relax(
+    scores: Tensor,
+    k: int | Tensor,
+    valid: Tensor | None,
+    method: str,
+    temperature: float,
+    hard: bool,
+    training: bool,
+    generator: torch.Generator | None,
+    samples: int,
+) -> tuple[Tensor, Tensor | None]:
+    """The scores that the hard choice ranks, and the soft mask unless nothing can depend on it."""
+    needed = not hard or not is_eager(scores) or (scores.requires_grad and torch.is_grad_enabled())
     scores = scores.to(working_dtype(scores.dtype))
-    k = k.unsqueeze(-1).long() if isinstance(k, Tensor) else k
     if valid is not None:
         scores = scores.where(valid, 0)
     if method == "straight_through":
-        return scores, scores
-    heat = torch.ones((), dtype=scores.dtype, device=scores.device) * temperature
+        return scores, scores.where(scores.isfinite(), 0) if needed else None
+
+    # As a tensor, a temperature that changes at every step does not make compiled code recompile.
+    limits = torch.finfo(scores.dtype)
+    scale = torch.ones((), dtype=scores.dtype, device=scores.device) * temperature
+    scale = scale.clamp(limits.tiny, limits.max)
     if training and method == "perturbed":
-        return perturbed_mask(scores, k, heat, valid, samples, generator)
+        return perturbed_mask(scores, k, scale, valid, samples, generator)
     if training and method == "gumbel":
         scores = with_gumbel_noise(scores, k, valid, generator)
+    if not needed:
+        return scores, None
     counts = torch.zeros((*scores.shape[:-1], 1), dtype=torch.long, device=scores.device) + k
-    return scores, sigmoid_mask(scores, counts, heat, valid)
+    return scores, sigmoid_mask(scores, counts, scale, valid)
+
+
+def _nearest_place(indices: Tensor, passed: Tensor) -> Tensor:
+    """For each of the ``n`` positions, which of the ``k`` chosen is nearest (the earlier on a tie)."""
+    before, after = (passed - 1).clamp(min=0), passed.clamp(max=indices.shape[-1] - 1)
+    position = torch.arange(passed.shape[-1], device=passed.device)
+    return before.where(2 * position <= indices.gather(1, before) + indices.gather(1, after), after)
+
+
+def _assign(
+    features: Tensor, weights: Tensor, place: Tensor, k: int, valid: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Each place's sum of ``weight * (frame - mean)`` as ``[B, k, D]``, and the mean ``[B, 1, D]``."""
+    features = features.to(working_dtype(features.dtype))
+    weights, place = weights.to(features.dtype).unsqueeze(-1), place.unsqueeze(-1)
+    if valid is None:
+        mean = features.mean(1, keepdim=True)
+    else:
+        valid = valid.unsqueeze(-1)
+        features, weights = features.where(valid, 0), weights.where(valid, 0)
+        mean = features.sum(1, keepdim=True) / valid.sum(1, keepdim=True)
+    zeros = features.new_zeros(len(features), k, features.shape[-1])
+    return zeros.scatter_add(1, place.expand_as(features), weights * (features - mean)), mean
+
+
+def _holds_nan(scores: Tensor) -> Tensor:
+    return scores.detach().amax(-1, keepdim=True).isnan()

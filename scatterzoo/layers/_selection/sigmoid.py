@@ -17,7 +17,7 @@ _MAX_STEPS = 100
 
 def sigmoid_mask(scores: Tensor, k: Tensor, temperature: Tensor, valid: Tensor | None) -> Tensor:
     """``scores`` and ``valid`` are ``[..., n]``, ``k`` is ``[..., 1]``, ``temperature`` is 0-d."""
-    plain = is_eager() or torch.compiler.is_compiling()
+    plain = is_eager(scores) or torch.compiler.is_compiling()
     return (_Mask if plain else _TransformableMask).apply(scores, k, temperature, valid)
 
 

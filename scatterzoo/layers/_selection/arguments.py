@@ -1,0 +1,113 @@
+"""Checks on the arguments of ``topk_mask`` and ``select_topk``."""
+
+from math import inf
+from numbers import Integral, Real
+
+import torch
+from torch import Tensor
+
+from scatterzoo.layers._checks import check_choice, check_float, check_index, check_mask, offender
+
+METHODS = ("sigmoid", "straight_through", "gumbel", "perturbed")
+
+
+def check_options(method: str, temperature: float, hard: bool, samples: int) -> None:
+    check_choice("method", method, METHODS)
+    if method == "straight_through" and not hard:
+        raise ValueError(
+            "method 'straight_through' has no soft mask, got hard=False. Pass hard=True, or use "
+            "method='sigmoid'."
+        )
+    if not isinstance(temperature, Real):
+        raise TypeError(
+            f"temperature must be a number, got {type(temperature).__name__}. Use "
+            "float(temperature), or divide the scores by it if it is to be learned."
+        )
+    if not 0 < temperature < inf:
+        raise ValueError(
+            f"temperature must be positive and finite, got {temperature!r}. For a choice of exactly "
+            "k, keep the temperature and pass hard=True."
+        )
+    if not isinstance(samples, Integral) or samples < 1:
+        raise ValueError(f"samples must be an int, 1 or more, got {samples!r}.")
+
+
+def check_features(features: Tensor, scores: Tensor, k: int) -> None:
+    check_float("features", features)
+    check_float("scores", scores)
+    if features.ndim != 3 or features.shape[:2] != scores.shape:
+        raise ValueError(
+            f"features must be [B, n, D] and scores [B, n], got {tuple(features.shape)} and "
+            f"{tuple(scores.shape)}. Put the frames on axis 1, with one score each."
+        )
+    _check_device("features", features, scores)
+    if isinstance(k, Tensor):
+        raise TypeError(
+            "k must be an int, since every row returns k frames, got a tensor. For one k a row, "
+            "use topk_mask."
+        )
+
+
+def checked_choice(
+    scores: Tensor, k: int | Tensor, valid: Tensor | None
+) -> tuple[int | Tensor, Tensor | None]:
+    """Return ``k`` as an int or as ``[..., 1]``, and ``valid`` in the shape of ``scores``."""
+    check_float("scores", scores)
+    if scores.ndim == 0:
+        raise ValueError("scores must be [..., n], got a single number. Use scores.unsqueeze(0).")
+    n = scores.shape[-1]
+    if valid is not None:
+        check_mask("valid", valid, "False at padding")
+        _check_device("valid", valid, scores)
+        valid = _expanded("valid", valid, scores.shape, "one flag for each score")
+
+    if isinstance(k, Tensor):
+        if k.is_floating_point():
+            raise TypeError(f"k must be int32 or int64, got {k.dtype}. Use k.round().long().")
+        check_index("k", k)
+        k = _expanded("k", k, scores.shape[:-1], "one count for each row")
+        k = k.to(scores.device, torch.long).unsqueeze(-1)
+        seen = offender(k, (k < 0) | (k > n), "k must be from 0 to the number of scores in a row.")
+    elif isinstance(k, Integral | torch.SymInt) and not isinstance(k, bool):
+        k = k if isinstance(k, int | torch.SymInt) else int(k)
+        seen = None if 0 <= k <= n else k
+    else:
+        raise TypeError(f"k must be an int, got {k!r}. For a share of a row, use round(share * n).")
+    if seen is not None:
+        raise ValueError(
+            f"k must be from 0 to {n}, the number of scores in a row, got {seen}. Change k, or move "
+            "the axis to choose along to the end."
+        )
+
+    if valid is not None:
+        count = valid.sum(-1, keepdim=True)
+        rule = "k must not exceed the number of valid positions in its row"
+        if (fewest := offender(count, count < k, rule)) is not None:
+            asked = (
+                offender(k, (count == fewest) & (count < k), rule) if isinstance(k, Tensor) else k
+            )
+            raise ValueError(
+                f"{rule}, got {asked} for a row with {fewest}. Lower k, or give topk_mask one k a "
+                "row: valid.sum(-1).clamp(max=k)."
+            )
+    return k, valid
+
+
+def _expanded(name: str, value: Tensor, shape: torch.Size, meaning: str) -> Tensor:
+    fits = all(
+        have in (1, want) for have, want in zip(value.shape[::-1], shape[::-1], strict=False)
+    )
+    if value.ndim > len(shape) or not fits:
+        raise ValueError(
+            f"{name} must have shape {tuple(shape)} or broadcast to it, got {tuple(value.shape)}. "
+            f"Give {meaning}."
+        )
+    return value.expand(shape)
+
+
+def _check_device(name: str, value: Tensor, scores: Tensor) -> None:
+    if value.device != scores.device:
+        raise ValueError(
+            f"{name} must be on the device of scores, {scores.device}, got {value.device}. Use "
+            f"{name}.to(scores.device)."
+        )
