@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
+
 
 class _State(threading.local):
     depth = 0
@@ -17,6 +19,9 @@ _state = _State()
 @contextmanager
 def allow() -> Iterator[None]:
     """Tell `explain` that the cuts made in this block, or decorated function, are deliberate."""
+    if torch.compiler.is_compiling():  # `explain` runs compiled code eagerly.
+        yield
+        return
     _state.depth += 1
     try:
         yield
