@@ -1,0 +1,1 @@
+"""The spatial transformer network of Jaderberg et al. 2015."""

@@ -1,0 +1,238 @@
+"""Classifying images as users have them, and saying where in each the network looked."""
+
+import io
+import math
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from scatterzoo import layers
+from scatterzoo.core.errors import UserError
+from scatterzoo.core.files import atomic_write
+from scatterzoo.core.tables import write_table
+from scatterzoo.data.images.pixels import Placement, background, fit
+from scatterzoo.data.images.reading import (
+    Picture,
+    Source,
+    UnreadableImage,
+    list_files,
+    name_some,
+    read_images,
+    to_picture,
+)
+
+if TYPE_CHECKING:
+    from scatterzoo.models.stn.task import SpatialTransformerTask
+
+_BATCH = 16
+_LONGEST = 1024  # pixels on the longer side of a straightened image, and of its source
+_COLUMNS = ("file", "class", "confidence", "corners", "matrix")
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One image's class, and the N views that the classifier saw, one for each transformer.
+
+    Positions are (row, column) in the pixels of the image as it was given, turned upright.
+    """
+
+    label: str
+    confidence: float
+    probabilities: Tensor
+    """[classes], in the order of the model's ``classes``."""
+    views: Tensor
+    """[N, C, h, w]."""
+    coords: Tensor
+    """[N, h, w, 2]: where each pixel of each view was read."""
+    matrix: Tensor | None
+    """[N, 3, 3]: the same map, for ``layers.warp_projective``. None for a spline."""
+
+    @property
+    def corners(self) -> Tensor:
+        """[N, 4, 2]: where each view's corner pixels lie, clockwise from its top left."""
+        return self.coords[:, [0, 0, -1, -1], [0, -1, -1, 0]]
+
+
+def predict_values(task: "SpatialTransformerTask", inputs: Any, invert: bool) -> list[Prediction]:
+    if isinstance(inputs, str | Path):
+        raise UserError("predict takes images. Use [PIL.Image.open(path)], or predict_file.")
+    if isinstance(inputs, Image.Image) or getattr(inputs, "ndim", None) == 2:
+        inputs = [inputs]
+    elif getattr(inputs, "ndim", None) == 3 and min(inputs.shape[0], inputs.shape[2]) in (1, 3):
+        raise UserError(
+            f"An array of shape {list(inputs.shape)} may be one image or several. Give one image "
+            "as [image], and several as a list or as [B, C, H, W]."
+        )
+    predictions = []
+    for start in range(0, len(inputs), _BATCH):
+        pictures = [_as_picture(image, task) for image in inputs[start : start + _BATCH]]
+        predictions += _predict(task, pictures, invert)
+    return predictions
+
+
+def predict_files(
+    task: "SpatialTransformerTask",
+    input: str,
+    output: str | None,
+    straightened: Path | None,
+    invert: bool,
+    max_megapixels: float,
+) -> None:
+    """Write a row for each readable image. The others are named in an error at the end."""
+    sources, names = _find(input, straightened)
+    longest = _LONGEST if straightened else 2 * max(task.size)
+    unreadable: list[UnreadableImage] = []
+
+    def rows() -> Iterator[list[Any]]:
+        for start in range(0, len(sources), _BATCH):
+            read = read_images(
+                sources[start : start + _BATCH], longest, max_megapixels, "max_megapixels"
+            )
+            pictures = {}
+            for name, picture in zip(names[start : start + _BATCH], read, strict=True):
+                if isinstance(picture, UnreadableImage):
+                    unreadable.append(picture)
+                else:
+                    pictures[name] = picture
+            found = _predict(task, list(pictures.values()), invert)
+            for (name, picture), prediction in zip(pictures.items(), found, strict=True):
+                if straightened:
+                    _save_views(picture, prediction.coords, straightened / name)
+                yield [
+                    name.encode(errors="backslashreplace").decode(),
+                    prediction.label,
+                    round(prediction.confidence, 4),
+                    _rounded(prediction.corners, 2),
+                    None if prediction.matrix is None else _rounded(prediction.matrix, 6),
+                ]
+        if len(unreadable) == len(sources):  # Leave an earlier output file as it is.
+            raise UserError(f"Cannot read {name_some(unreadable)}.")
+
+    write_table(output, _COLUMNS, rows())
+    if unreadable:
+        raise UserError(
+            f"Classified {len(sources) - len(unreadable):,} of {len(sources):,} images. "
+            f"Cannot read {name_some(unreadable, 100)}."
+        )
+
+
+def _find(input: str, straightened: Path | None) -> tuple[Sequence[Source], list[str]]:
+    """The images to read, and what to call each."""
+    if input == "-":
+        return [io.BytesIO(sys.stdin.buffer.read())], ["stdin"]
+    path = Path(input)
+    if not path.is_dir():
+        return [path], [path.name]
+    if straightened and straightened.resolve().is_relative_to(path.resolve()):
+        raise UserError(f"straightened={straightened} is inside the input. Choose another folder.")
+    images, others = list_files(path)
+    if not images:
+        raise UserError(f"{input} holds no images, such as .png or .jpg files.")
+    if others:
+        warnings.warn(f"Left out what is no image: {name_some(others)}", stacklevel=1)
+    return images, [image.relative_to(path).as_posix() for image in images]
+
+
+def _as_picture(image: Any, task: "SpatialTransformerTask") -> Picture:
+    if isinstance(image, Image.Image):
+        return to_picture(image, 2 * max(task.size))
+    pixels = image.detach().cpu() if isinstance(image, Tensor) else torch.tensor(np.array(image))
+    shape, channels = list(pixels.shape), (1, 3, task.channels)
+    if pixels.ndim == 2:
+        pixels = pixels[None]
+    elif pixels.ndim == 3 and shape[0] not in channels:
+        pixels = pixels.permute(2, 0, 1)
+    if pixels.ndim != 3 or len(pixels) not in channels or not pixels.numel():
+        raise UserError(
+            f"An image must be [H, W], [C, H, W] or [H, W, C], with C one of {sorted(set(channels))}, "
+            f"got {shape}. Give one with transparency as a PIL image."
+        )
+    pixels = pixels.float() / {torch.uint8: 255, torch.uint16: 65535}.get(pixels.dtype, 1)
+    low, high = pixels.aminmax()
+    if not -0.01 <= low <= high <= 1.01:
+        raise UserError(
+            f"Pixels must be uint8, uint16 or numbers from 0 to 1, got {low:g} to {high:g}. "
+            "Divide them by the value of white, and do not normalise them."
+        )
+    return Picture(pixels, (pixels.shape[1], pixels.shape[2]))
+
+
+def _predict(
+    task: "SpatialTransformerTask", pictures: Sequence[Picture], invert: bool
+) -> list[Prediction]:
+    if not pictures:
+        return []
+    if task.channels not in (1, 3) and any(len(p.pixels) != task.channels for p in pictures):
+        raise UserError(f"This model takes arrays of {task.channels} channels, not pictures.")
+    canvases, placements = zip(
+        *(fit(p.pixels, task.channels, task.size) for p in pictures), strict=True
+    )
+    images = torch.stack(canvases).to(task.device)
+    images = 1 - images if invert else images
+    _check_background(images, task.usual_background, invert)
+    with task.evaluating():
+        output = task(images)
+        predictions = []
+        for i, (picture, placement) in enumerate(zip(pictures, placements, strict=True)):
+            to_image = placement.matrix(picture.size)
+            probabilities = output.logits[i].softmax(0).cpu()
+            predictions.append(
+                Prediction(
+                    label=task.classes[int(probabilities.argmax())],
+                    confidence=float(probabilities.max()),
+                    probabilities=probabilities,
+                    views=output.views[i].cpu(),
+                    coords=_moved(output.coords[i].cpu(), to_image),
+                    matrix=None if output.matrix is None else to_image @ output.matrix[i].cpu(),
+                )
+            )
+    return predictions
+
+
+def _check_background(images: Tensor, usual: Tensor, invert: bool) -> None:
+    """Dark ink on white paper would get confident nonsense from a model of light on dark."""
+    shade = background(images).mean(1)
+    if ((shade < usual[0] - 0.6) | (shade > usual[1] + 0.6)).any():
+        warnings.warn(
+            f"This model was trained on {'dark' if usual[0] < 0.5 else 'light'} backgrounds, and "
+            f"some of these images reach it with the opposite. Try invert={str(not invert).lower()}.",
+            stacklevel=1,
+        )
+
+
+def _moved(coords: Tensor, scaling: Tensor) -> Tensor:
+    return coords * scaling.diagonal()[:2] + scaling[:2, 2]
+
+
+def _save_views(picture: Picture, coords: Tensor, name: Path) -> None:
+    """Read each view again from the picture itself, in its own colours and at its resolution."""
+    pixels = picture.pixels[None]
+    coords = _moved(coords, Placement(0, 0, *picture.size).matrix(pixels.shape[2:]))
+    for number, view in enumerate(coords, 1):
+        diagonal = float((view[-1, -1] - view[0, 0]).norm())
+        factor = min(max(diagonal / math.hypot(*view.shape[:2]), 1), _LONGEST / max(view.shape))
+        for axis, length in enumerate(view.shape[:2]):
+            finer = torch.linspace(0, length - 1, max(round(length * factor), 1))
+            view = layers.interpolate_index(view, axis, finer)
+        image = layers.sample(pixels, view[None], fill=background(pixels).flatten(1))[0]
+        array = (255 * image.clamp(0, 1)).round().byte().permute(1, 2, 0).squeeze(2).numpy()
+        # The old suffix stays in the name, so a.jpg and a.png do not overwrite each other.
+        path = name.with_name(f"{name.name}.view{number if len(coords) > 1 else ''}.png")
+        try:
+            with atomic_write(path) as temporary:
+                Image.fromarray(array).save(temporary)
+        except OSError as error:
+            raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _rounded(values: Tensor, digits: int) -> list[Any]:
+    """Nested lists, without the axis of views if there is one view."""
+    return values.squeeze(0).double().round(decimals=digits).tolist()

@@ -1,0 +1,104 @@
+"""A feed-forward network from a line of text, such as ``conv32x5 pool2 dense128``."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from scatterzoo.core.errors import UserError
+
+_LAYER = re.compile(r"(conv|same)([1-9]\d*)x([1-9]\d*)|(dense|pool|shrink|halve|fold)([1-9]\d*)")
+_LEGEND = (
+    "convNxK (N filters of side K), sameNxK (the same, padded), denseN, poolK (maximum), "
+    "shrinkN (average down to N pixels on the longer side), halveN (average 2x2 blocks, if it is "
+    "longer than N), foldK (KxK blocks into channels)"
+)
+
+
+class Stack(nn.Sequential):
+    """Images [B, *shape] -> features [B, self.features]. A ReLU follows each layer with weights."""
+
+    def __init__(
+        self, layers: str, shape: tuple[int, int, int], batch_norm: bool, name: str
+    ) -> None:
+        super().__init__()
+        channels, *size = shape
+        for word in layers.split():
+            if not (match := _LAYER.fullmatch(word)):
+                raise UserError(f"{name} has an unknown layer {word!r}. Choose from: {_LEGEND}.")
+            kind, n, k = match[1] or match[4], int(match[2] or match[5]), int(match[3] or 1)
+            if not size and kind != "dense":
+                raise UserError(f"{name} has {word} after a dense layer, where no image is left.")
+            if kind == "dense":
+                inputs = channels * math.prod(size)
+                self.extend([nn.Flatten(), nn.Linear(inputs, n, bias=not batch_norm)])
+                self.extend([_BatchNorm(n), nn.ReLU()] if batch_norm else [nn.ReLU()])
+                channels, size = n, []
+            elif kind in ("conv", "same"):
+                padding = k // 2 if kind == "same" else 0
+                if min(size) + 2 * padding < k:
+                    raise UserError(
+                        f"{name} has only {size[0]}x{size[1]} pixels left for {word}. Use "
+                        f"same{n}x{k} or fewer layers, or a larger model.view or data.size."
+                    )
+                self.append(nn.Conv2d(channels, n, k, padding=padding, bias=not batch_norm))
+                self.extend([_BatchNorm(n), nn.ReLU()] if batch_norm else [nn.ReLU()])
+                channels, size = n, [length + 2 * padding - k + 1 for length in size]
+            elif kind in ("shrink", "halve"):
+                if max(size) > n:
+                    size = list(scaled(size, n if kind == "shrink" else max(size) // 2))
+                    self.append(_Shrink(size))
+            else:
+                size = [math.ceil(length / n) for length in size]
+                channels *= n * n if kind == "fold" else 1
+                self.append(_Fold(n) if kind == "fold" else nn.MaxPool2d(n, ceil_mode=True))
+        self.append(nn.Flatten())
+        self.features = channels * math.prod(size)
+
+
+def scaled(size: Sequence[int], longest: int) -> tuple[int, int]:
+    """(height, width) in the same proportion, with ``longest`` pixels on the longer side."""
+    height, width = (max(round(length * longest / max(size)), 1) for length in size)
+    return height, width
+
+
+class _Shrink(nn.Module):
+    def __init__(self, size: Sequence[int]) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Averaging is linear and separable: two small products beat the pooling kernels on a CPU.
+        rows, columns = (
+            F.adaptive_avg_pool1d(torch.eye(old, device=x.device, dtype=x.dtype), new)
+            for old, new in zip(x.shape[2:], self.size, strict=True)
+        )
+        return ((x @ columns).mT @ rows).mT
+
+
+class _Fold(nn.Module):
+    """A convolution after this equals a strided one, whose backward pass is far slower on a CPU."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, x: Tensor) -> Tensor:
+        below, right = (-length % self.side for length in x.shape[2:])
+        x = F.pad(x, (0, right, 0, below)) if below or right else x
+        return F.pixel_unshuffle(x, self.side).contiguous(memory_format=torch.channels_last)
+
+
+class _BatchNorm(nn.BatchNorm1d):
+    """For features or images. A training batch of one value a channel uses the running statistics."""
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        pass
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.numel() == self.num_features:
+            return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias)
+        return super().forward(x)
