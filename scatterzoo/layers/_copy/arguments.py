@@ -20,7 +20,7 @@ def check_decoder_output(name: str, value: Tensor, axes: str) -> None:
 
 
 def check_like(name: str, value: Tensor, axes: str, shape: tuple[int, ...], other: Tensor) -> None:
-    """Check that ``value`` has ``shape``, whose meaning is ``axes``, and is on ``other``'s device."""
+    """Check that ``value`` has ``shape``, spelt ``axes``, and is on ``other``'s device."""
     if value.shape != shape:
         raise ValueError(
             f"{name} must be {axes} = {tuple(shape)} to fit the other arguments, got "

@@ -15,7 +15,7 @@ from scatterzoo.layers._copy.arguments import (
     check_source_ids,
     checked_source,
 )
-from scatterzoo.layers._copy.shares import log_shares
+from scatterzoo.layers._copy.shares import exp_, log_shares
 from scatterzoo.layers._scatter.modes import is_eager
 
 
@@ -102,7 +102,7 @@ def _merge_at_source(generated: Tensor, copied: Tensor, ids: Tensor, size: int) 
     own = out.gather(-1, ids)
     peak = out.scatter_reduce_(-1, ids, copied, "amax").gather(-1, ids)
     shift = peak.clamp(min=torch.finfo(peak.dtype).min)
-    out.scatter_(-1, ids, own.sub_(shift).exp_()).scatter_add_(-1, ids, (copied - shift).exp_())
+    out.scatter_(-1, ids, exp_(own.sub_(shift))).scatter_add_(-1, ids, exp_(copied - shift))
     return out.scatter_(-1, ids, out.gather(-1, ids).clamp_(min=1).log_().add_(peak))
 
 
@@ -120,6 +120,6 @@ class _Merge(torch.autograd.Function):
         generated, copied, ids, out = ctx.saved_tensors
         words, floor = generated.shape[-1], torch.finfo(out.dtype).min
         known = out.narrow(-1, 0, words).clamp(min=floor)
-        to_generated = (generated - known).exp_() * grad.narrow(-1, 0, words)
-        to_copied = (copied - out.gather(-1, ids).clamp(min=floor)).exp_() * grad.gather(-1, ids)
+        to_generated = exp_(generated - known) * grad.narrow(-1, 0, words)
+        to_copied = exp_(copied - out.gather(-1, ids).clamp(min=floor)) * grad.gather(-1, ids)
         return to_generated, to_copied, None, None

@@ -131,6 +131,6 @@ def _check_targets(steps: Steps, words: int, bias: Tensor | None, counted: Tenso
     if seen is not None:
         raise ValueError(
             f"{rule}: a target must be one of the {words} words of the vocabulary, with a finite "
-            f"bias, or in its example's unmasked source, got {seen}. Use the id of the unknown-word "
-            "token for it, or ignore_index if it is padding."
+            f"bias, or in its example's unmasked source, got {seen}. Use the id of the "
+            "unknown-word token for it, or ignore_index if it is padding."
         )

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import linear, logsigmoid
 from torch.utils.checkpoint import checkpoint
 
-from scatterzoo.layers._copy.shares import gate_and_attention, log_shares
+from scatterzoo.layers._copy.shares import exp_, gate_and_attention, log_shares
 from scatterzoo.layers._scatter.modes import is_unrecorded
 
 # A piece has enough steps to keep the matrix products efficient, and more if the logits stay small.
@@ -193,18 +193,18 @@ def _piece(
     """
     targets = steps.targets.unsqueeze(-1)
     word = targets.clamp(0, logits.shape[-1] - 1)
-    top = logits.amax(-1, keepdim=True)
-    own = logits.gather(-1, word).sub_(top)
-    probabilities = torch.softmax(logits, -1, out=logits)
-    log_total = probabilities.amax(-1, keepdim=True).log_().neg_()  # logsumexp(logits - top)
-
     if steps.gate_logits is None:
-        prior = torch.cat([log_total, steps.copy_logits - top], -1)
+        # The vocabulary enters the shared softmax as one logit, its logsumexp. Measuring all from
+        # the top word's logit keeps the digits of large ones.
+        top = logits.amax(-1, keepdim=True)
+        log_probs = torch.log_softmax(logits, -1, out=logits)
+        prior = torch.cat([-log_probs.amax(-1, keepdim=True), steps.copy_logits - top], -1)
         routes = prior.log_softmax(-1)
     else:
+        log_probs = torch.log_softmax(logits, -1, out=logits)
         gate, attention = gate_and_attention(steps.gate_logits, steps.copy_logits)
         routes = torch.cat([logsigmoid(gate), attention + logsigmoid(-gate)], -1)
-    routes[:, :1].add_(own.sub_(log_total))
+    routes[:, :1].add_(log_probs.gather(-1, word))
     routes = routes.where(torch.cat([word == targets, steps.holds_target], -1), -inf)
     after = routes.softmax(-1)
     losses = after.amax(-1).nan_to_num_(1.0).log_().sub_(routes.amax(-1))
@@ -221,5 +221,5 @@ def _piece(
         copy_share = copied.sum(-1, keepdim=True)
         vocab_share, to_copy = generated, attention.softmax(-1).mul_(copy_share).sub_(copied)
         to_gate = (copy_share * gate.sigmoid() - generated * (-gate).sigmoid()).squeeze(-1)
-    probabilities.mul_(vocab_share).scatter_add_(-1, word, -generated)
+    exp_(log_probs).mul_(vocab_share).scatter_add_(-1, word, -generated)
     return losses, to_copy, to_gate

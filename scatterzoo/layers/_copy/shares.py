@@ -1,6 +1,6 @@
 """How a step's probability is split between the vocabulary and the source positions."""
 
-from math import inf
+from math import inf, log
 
 import torch
 from torch import Tensor
@@ -24,11 +24,16 @@ def log_shares(
 
 
 def gate_and_attention(gate_logits: Tensor, copy_logits: Tensor) -> tuple[Tensor, Tensor]:
-    """The gate ``[..., 1]``, fully open where there is no source, and log-attention ``[..., S]``."""
+    """The gate ``[..., 1]``, fully open where there is no source, and the log of the attention."""
     gate = gate_logits.unsqueeze(-1)
-    if copy_logits.shape[-1] == 0:
-        return gate.masked_fill(torch.ones_like(gate, dtype=torch.bool), inf), copy_logits
-    no_source = copy_logits.detach().amax(-1, keepdim=True).isneginf()
-    if is_eager(gate) and gate.is_cpu and not no_source.any():
-        return gate, copy_logits.log_softmax(-1)
+    if is_eager(gate) and gate.is_cpu and copy_logits.shape[-1] > 0:
+        attention = copy_logits.log_softmax(-1)
+        if not attention[..., 0].isnan().any():  # A row with no source would be all NaN.
+            return gate, attention
+    no_source = copy_logits.isneginf().all(-1, keepdim=True)
     return gate.masked_fill(no_source, inf), copy_logits.masked_fill(no_source, 0).log_softmax(-1)
+
+
+def exp_(x: Tensor) -> Tensor:
+    """``x.exp_()`` by way of ``exp2``, which unlike ``exp`` stays fast on CPU where it underflows."""
+    return x.mul_(1 / log(2)).exp2_()

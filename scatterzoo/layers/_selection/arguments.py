@@ -25,8 +25,8 @@ def check_options(method: str, temperature: float, hard: bool, samples: int) -> 
         )
     if not 0 < temperature < inf:
         raise ValueError(
-            f"temperature must be positive and finite, got {temperature!r}. For a choice of exactly "
-            "k, keep the temperature and pass hard=True."
+            f"temperature must be positive and finite, got {temperature!r}. For zeros and ones, "
+            "keep the temperature and pass hard=True."
         )
     if not isinstance(samples, Integral) or samples < 1:
         raise ValueError(f"samples must be an int, 1 or more, got {samples!r}.")
@@ -75,8 +75,8 @@ def checked_choice(
         raise TypeError(f"k must be an int, got {k!r}. For a share of a row, use round(share * n).")
     if seen is not None:
         raise ValueError(
-            f"k must be from 0 to {n}, the number of scores in a row, got {seen}. Change k, or move "
-            "the axis to choose along to the end."
+            f"k must be from 0 to {n}, the number of scores in a row, got {seen}. Change k, or "
+            "move the axis to choose along to the end."
         )
 
     if valid is not None:

@@ -6,6 +6,7 @@ from torch import Tensor
 from scatterzoo.layers._checks import working_dtype
 from scatterzoo.layers._scatter.modes import is_eager
 from scatterzoo.layers._selection.arguments import check_features, check_options, checked_choice
+from scatterzoo.layers._selection.assignment import assign, chosen_positions, nearest_place
 from scatterzoo.layers._selection.noise import perturbed_mask, with_gumbel_noise
 from scatterzoo.layers._selection.ranking import hard_choice
 from scatterzoo.layers._selection.sigmoid import sigmoid_mask
@@ -109,17 +110,16 @@ def select_topk(
         scores, count, valid, method, temperature, hard, training, generator, samples
     )
     passed = hard_choice(ranked, count, valid).cumsum(-1)  # chosen frames up to each position
-    ordinals = torch.arange(1, k + 1, device=scores.device).repeat(len(scores), 1)
-    indices = torch.searchsorted(passed.contiguous(), ordinals)
+    indices = chosen_positions(passed, k)
     frames = features.gather(1, indices.unsqueeze(-1).expand(-1, -1, features.shape[-1]))
     if soft is not None:
-        place = _nearest_place(indices, passed)
+        place = nearest_place(indices, passed)
         if hard:
-            zero, _ = _assign(features, soft - soft.detach(), place, k, valid)
+            zero, _ = assign(features, soft - soft.detach(), place, k, valid)
             # It is zero unless some frame is not finite, which must not spoil the chosen rows.
             frames = frames + zero.nan_to_num(0.0).to(frames.dtype)
         else:
-            offsets, mean = _assign(features, soft, place, k, valid)
+            offsets, mean = assign(features, soft, place, k, valid)
             frames = (mean + offsets).to(frames.dtype)
     return frames.masked_fill(_holds_nan(ranked).unsqueeze(-1), torch.nan), indices
 
@@ -155,29 +155,6 @@ def _relax(
         return scores, None
     counts = torch.zeros((*scores.shape[:-1], 1), dtype=torch.long, device=scores.device) + k
     return scores, sigmoid_mask(scores, counts, scale, valid)
-
-
-def _nearest_place(indices: Tensor, passed: Tensor) -> Tensor:
-    """For each of the ``n`` positions, which of the ``k`` chosen is nearest (the earlier on a tie)."""
-    before, after = (passed - 1).clamp(min=0), passed.clamp(max=indices.shape[-1] - 1)
-    position = torch.arange(passed.shape[-1], device=passed.device)
-    return before.where(2 * position <= indices.gather(1, before) + indices.gather(1, after), after)
-
-
-def _assign(
-    features: Tensor, weights: Tensor, place: Tensor, k: int, valid: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """Each place's sum of ``weight * (frame - mean)`` as ``[B, k, D]``, and the mean ``[B, 1, D]``."""
-    features = features.to(working_dtype(features.dtype))
-    weights, place = weights.to(features.dtype).unsqueeze(-1), place.unsqueeze(-1)
-    if valid is None:
-        mean = features.mean(1, keepdim=True)
-    else:
-        valid = valid.unsqueeze(-1)
-        features, weights = features.where(valid, 0), weights.where(valid, 0)
-        mean = features.sum(1, keepdim=True) / valid.sum(1, keepdim=True)
-    zeros = features.new_zeros(len(features), k, features.shape[-1])
-    return zeros.scatter_add(1, place.expand_as(features), weights * (features - mean)), mean
 
 
 def _holds_nan(scores: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from math import inf
 
 
 def temperature_at(step: int, *, start: float, end: float, steps: int) -> float:
-    """The temperature at ``step``: geometric from ``start`` to ``end`` over ``steps``, then ``end``.
+    """Go geometrically from ``start`` to ``end`` over ``steps`` steps, then stay at ``end``.
 
     It depends on the step alone, so a resumed run goes on where it stopped.
 

@@ -17,14 +17,17 @@ _MAX_STEPS = 100
 
 def sigmoid_mask(scores: Tensor, k: Tensor, temperature: Tensor, valid: Tensor | None) -> Tensor:
     """``scores`` and ``valid`` are ``[..., n]``, ``k`` is ``[..., 1]``, ``temperature`` is 0-d."""
-    plain = is_eager(scores) or torch.compiler.is_compiling()
-    return (_Mask if plain else _TransformableMask).apply(scores, k, temperature, valid)
+    if is_eager(scores) or torch.compiler.is_compiling():
+        return _Mask.apply(scores, k, temperature, valid)
+    return _with_derivatives(
+        _opaque_solve(scores.detach(), k, temperature, valid), scores, temperature
+    )
 
 
 def _solve(scores: Tensor, k: Tensor, temperature: Tensor, valid: Tensor | None) -> Tensor:
     n = scores.shape[-1]
     count = torch.full_like(k, n) if valid is None else valid.sum(-1, keepdim=True)
-    scores = comparable(scores, valid)
+    scores = comparable(scores.contiguous(), valid)
     top = scores.amax(-1, keepdim=True)
     filled = scores if valid is None else scores.where(valid, top)
     span = ((top - filled.amin(-1, keepdim=True)) / temperature).nan_to_num(0.0)
@@ -82,57 +85,64 @@ def _newton(
     return mask
 
 
-# The solver branches on values, so the compiler sees it as one opaque operation.
-_compiled_solve = torch.library.custom_op("scatterzoo::sigmoid_mask", _solve, mutates_args=())
-_compiled_solve.register_fake(lambda scores, k, temperature, valid: torch.empty_like(scores))
+# The solver branches on values, so the compiler and vmap see it as one operation.
+_opaque_solve = torch.library.custom_op("scatterzoo::sigmoid_mask", _solve, mutates_args=())
+_opaque_solve.register_fake(lambda scores, k, temperature, valid: scores.new_empty(scores.shape))
 
 
-def _jacobian_times(vector: Tensor, mask: Tensor, temperature: Tensor) -> Tensor:
-    """The threshold moves to keep the sum, so the Jacobian is ``diag(w) - w w' / sum(w)``."""
+@_opaque_solve.register_vmap
+def _solve_batch(info: Any, dims: tuple[int | None, ...], *inputs: Any) -> tuple[Tensor, int]:
+    def stacked(position: int) -> Tensor:
+        value, dim = inputs[position], dims[position]
+        return value.expand(info.batch_size, *value.shape) if dim is None else value.movedim(dim, 0)
+
+    valid = None if inputs[3] is None else stacked(3)
+    return _opaque_solve(stacked(0), stacked(1), inputs[2], valid), 0
+
+
+def _slopes(mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The sigmoid's slope at each score, and each row's sum of them, which is safe to divide by."""
     slopes = torch.addcmul(mask, mask, mask, value=-1)
-    total = slopes.sum(-1, keepdim=True).clamp(min=torch.finfo(mask.dtype).tiny ** 0.5)
-    weighted = slopes * vector
-    return torch.addcmul(weighted, slopes, -weighted.sum(-1, keepdim=True) / total) / temperature
+    return slopes, slopes.sum(-1, keepdim=True).clamp(min=torch.finfo(mask.dtype).tiny ** 0.5)
 
 
 class _Mask(torch.autograd.Function):
-    """The backward pass is written in terms of the output, so it is differentiable to any order."""
+    """The threshold moves to keep the sum, so for slopes w the Jacobian is diag(w) - w w' / sum(w).
+
+    The backward pass is written in terms of the output, so it is differentiable to any order.
+    """
 
     @staticmethod
-    def forward(scores: Tensor, k: Tensor, temperature: Tensor, valid: Tensor | None) -> Tensor:
-        solve = _compiled_solve if torch.compiler.is_compiling() else _solve
-        return solve(scores.contiguous(), k, temperature, valid)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(output, inputs[2])
+    def forward(
+        ctx: Any, scores: Tensor, k: Tensor, temperature: Tensor, valid: Tensor | None
+    ) -> Tensor:
+        solve = _opaque_solve if torch.compiler.is_compiling() else _solve
+        mask = solve(scores, k, temperature, valid)
+        ctx.save_for_backward(mask, temperature)
+        return mask
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return _jacobian_times(grad, *ctx.saved_tensors), None, None, None
+        mask, temperature = ctx.saved_tensors
+        slopes, total = _slopes(mask)
+        weighted = slopes * grad
+        mean = weighted.sum(-1, keepdim=True) / total
+        return torch.addcmul(weighted, slopes, -mean) / temperature, None, None, None
 
 
-class _TransformableMask(_Mask):
-    """Adds the rules for ``torch.func`` and forward mode, which the compiler cannot trace."""
+def _with_derivatives(solved: Tensor, scores: Tensor, temperature: Tensor) -> Tensor:
+    """Give a solved mask its derivatives in plain operations, for ``torch.func`` and forward mode.
 
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(output, inputs[2])
-        ctx.save_for_forward(output, inputs[2])
+    A custom ``jvp`` would not do: PyTorch drops it silently when forward mode is nested. Newton
+    steps from the solution change no value, and three make derivatives exact to the seventh order.
+    """
 
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, *_: Tensor | None) -> Tensor:
-        return _jacobian_times(tangent, *ctx.saved_tensors)
+    def moved_by(change: Tensor) -> Tensor:  # sigmoid(logit(solved) + change)
+        growth = solved * change.expm1()
+        return (solved + growth) / (1 + growth)
 
-    @staticmethod
-    def vmap(info: Any, dims: tuple[int | None, ...], *inputs: Any) -> tuple[Tensor, int]:
-        def stacked(position: int) -> Tensor:
-            value, dim = inputs[position], dims[position]
-            return (
-                value.expand(info.batch_size, *value.shape)
-                if dim is None
-                else value.movedim(dim, 0)
-            )
-
-        valid = None if inputs[3] is None else stacked(3)
-        return _TransformableMask.apply(stacked(0), stacked(1), inputs[2], valid), 0
+    change = (scores - scores.detach()).where(scores.isfinite(), 0) / temperature
+    for _ in range(3):
+        mask = moved_by(change)
+        change = change - (mask - solved).sum(-1, keepdim=True) / _slopes(mask)[1]
+    return moved_by(change)
