@@ -105,7 +105,7 @@ class ImageData(Data):
         bytes_each = 2 * len(files) + 24 * min(self.batch_size, len(files))
         if (needed := bytes_each * channels * height * width / 1e9) > self.max_gigabytes:
             raise UserError(
-                f"The {len(files):,} {split} images would take {needed:.3g} GB at {height}x{width}, "
+                f"The {len(files):,} {split} images need {needed:.3g} GB at {height}x{width}, "
                 f"above data.max_gigabytes={self.max_gigabytes:g}. Raise it, or lower data.size."
             )
 

@@ -25,7 +25,7 @@ _WOBBLE_SPACING = 8  # pixels between the points that `wobble` moves
 def distort(
     digits: Tensor, distortion: Distortion, generator: Generator, wobble: float = 0.0
 ) -> Tensor:
-    """digits [B, 1, 28, 28] -> [B, 1, S, S]. ``wobble`` bends them further, by about that many pixels."""
+    """digits [B, 1, 28, 28] -> [B, 1, S, S]. ``wobble`` bends them by that many pixels more."""
     count, side = len(digits), CANVAS[distortion]
     coords = _MAPS[distortion](count, generator)
     if wobble:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,7 @@ _Read = TypeVar("_Read")
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 # HEIC is listed so that a phone's photos are named as unreadable, and not passed over.
-_SUFFIXES = [
+_SUFFIX = re.compile(r"\.(png|jpe?g|jfif|tiff?|webp|bmp|gif|p[pgbn]m|avif|jp2|hei[cf])", re.I)
     "png",
     "jpg",
     "jpeg",
@@ -70,13 +71,13 @@ def name_some(items: Sequence[object], most: int = 10) -> str:
 
 
 def list_files(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The images at any depth under ``folder``, and the other files. Hidden files are in neither."""
+    """The images at any depth under ``folder``, and the other files that are not hidden."""
     images: list[Path] = []
     others: list[Path] = []
 
     def visit(path: Path, above: frozenset[str]) -> None:
         if not path.is_dir():
-            (images if path.suffix[1:].lower() in _SUFFIXES else others).append(path)
+            (images if _SUFFIX.fullmatch(path.suffix) else others).append(path)
         elif (real := os.path.realpath(path)) not in above:  # Links may lead in a circle.
             try:
                 names = sorted(entry.name for entry in path.iterdir())

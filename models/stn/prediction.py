@@ -152,8 +152,8 @@ def _as_picture(image: Any, task: "SpatialTransformerTask") -> Picture:
         pixels = pixels.permute(2, 0, 1)
     if pixels.ndim != 3 or len(pixels) not in channels or not pixels.numel():
         raise UserError(
-            f"An image must be [H, W], [C, H, W] or [H, W, C], with C one of {sorted(set(channels))}, "
-            f"got {shape}. Give one with transparency as a PIL image."
+            f"An image must be [H, W], [C, H, W] or [H, W, C], with C one of "
+            f"{sorted(set(channels))}, got {shape}. Give one with transparency as a PIL image."
         )
     pixels = pixels.float() / {torch.uint8: 255, torch.uint16: 65535}.get(pixels.dtype, 1)
     low, high = pixels.aminmax()
@@ -203,7 +203,7 @@ def _check_background(images: Tensor, usual: Tensor, invert: bool) -> None:
     if ((shade < usual[0] - 0.6) | (shade > usual[1] + 0.6)).any():
         warnings.warn(
             f"This model was trained on {'dark' if usual[0] < 0.5 else 'light'} backgrounds, and "
-            f"some of these images reach it with the opposite. Try invert={str(not invert).lower()}.",
+            f"some images reach it with the opposite. Try invert={str(not invert).lower()}.",
             stacklevel=1,
         )
 

@@ -93,7 +93,7 @@ class _Fold(nn.Module):
 
 
 class _BatchNorm(nn.BatchNorm1d):
-    """For features or images. A training batch of one value a channel uses the running statistics."""
+    """For features or images. A batch with one value a channel uses the running statistics."""
 
     def _check_input_dim(self, input: Tensor) -> None:
         pass
