@@ -17,7 +17,7 @@ def pytest_configure(config):
 
 
 def pytest_make_parametrize_id(val, argname):
-    """Raw bytes make unreadable ids, and compressed ones hold the time, which workers disagree on."""
+    """Keeps bytes out of test ids: gzip data holds the time, on which the workers disagree."""
     return argname if isinstance(val, bytes) else None
 
 

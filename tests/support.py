@@ -43,8 +43,8 @@ class Tiny:
     inputs: object
 
     @classmethod
-    def read(cls, name):
-        content = yaml.load((TINY / f"{name}.yaml").read_bytes(), _Loader)
+    def read(cls, name, folder=TINY):
+        content = yaml.load((folder / f"{name}.yaml").read_bytes(), _Loader)
         overrides = [word.replace("{here}", str(TINY)) for word in content["overrides"]]
         return cls(name, overrides, content["inputs"])
 

@@ -55,6 +55,9 @@ def main(
         default: The command to run when the arguments name none.
         config_dir: A folder of further configs, laid out like the package's.
     """
+    debug = os.environ.get("SCATTERZOO_DEBUG")
+    if not debug:  # PyTorch's C++ side has advice of its own, and reads this when it is imported.
+        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     try:
         dispatch(sys.argv[1:] if argv is None else argv, default, config_dir)
     except Stopped as stop:
@@ -67,7 +70,7 @@ def main(
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except (UserError, OSError) as error:
-        if os.environ.get("SCATTERZOO_DEBUG"):
+        if debug:
             raise
         complain(f"error: {error}")
         sys.exit(2 if isinstance(error, UserError) else 1)

@@ -18,12 +18,11 @@ from scatterzoo.core.task import Task
 
 def check_gradients(task: Task, batch: Any) -> None:
     """Warn if the gradient of the loss on ``batch`` is cut, missing or not finite."""
-    if not hasattr(gradflow, "explain"):  # TEMPORARY
-        return
     report = gradflow.explain(lambda: task.loss(batch)["loss"], task)
     if not report.ok:
         warnings.warn(
-            f"the first batch's gradient is not whole (check_gradients=false turns this off).\n{report}",
+            "the first batch's gradient is not whole (check_gradients=false turns this check off)."
+            f"\n{report}",
             stacklevel=1,
         )
 

@@ -32,7 +32,7 @@ def placement(trainer: schema.Trainer) -> dict[str, Any]:
         raise UserError(f"On the CPU, trainer.devices is a number of processes, not {devices}.")
     if accelerator == "cuda" and isinstance(devices, int) and devices > torch.cuda.device_count():
         raise UserError(
-            f"trainer.devices is {devices}, but there are {torch.cuda.device_count()} CUDA devices. "
+            f"trainer.devices is {devices}, but PyTorch finds {torch.cuda.device_count()}. "
             "Lower it, or add trainer.accelerator=cpu."
         )
     return {

@@ -98,7 +98,7 @@ class Optimization:
         self._schedule: Callable[[int, int], float] = _choose("scheduler", _SCHEDULES, scheduler)
 
     def __call__(self, task: Task, steps: range, state: dict | None, fused: bool) -> dict:
-        """For ``configure_optimizers``, to take ``steps`` from a checkpoint's optimizer ``state``."""
+        """For ``configure_optimizers``: ready to take ``steps``, from a saved ``state`` if any."""
         groups = self._groups(task)
         if fused and self._optimizer.func in (_adam, _adamw):
             groups = [{**group, "fused": True} for group in groups]

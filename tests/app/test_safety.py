@@ -1,0 +1,167 @@
+"""Saved files run no code, and a damaged one is named as such."""
+
+import json
+import shutil
+import sys
+
+import pytest
+import safetensors.torch
+import torch
+import yaml
+
+import scatterzoo
+from scatterzoo.core import kinds, weights
+from scatterzoo.core.errors import UserError
+from tests.support import assert_same_tensors, metrics_of, weights_of
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "run")
+
+
+@pytest.fixture
+def trap(tmp_path, monkeypatch):
+    """The name of an importable module that must never be imported."""
+    (tmp_path / "trap_module.py").write_text("class Trap: pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield "trap_module"
+    assert sys.modules.pop("trap_module", None) is None
+
+
+def rewrite(run, **changes):
+    saved = weights.read(run)
+    weights.write(saved.path, saved.tensors, {**saved.description, **changes})
+
+
+def test_a_pickle_in_a_checkpoint_is_not_run(command, run, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    path = run / "checkpoints" / "last.ckpt"
+    torch.save({**torch.load(path), "extra": Payload()}, path)
+    with pytest.raises(UserError, match="Nothing in it was run"):
+        scatterzoo.load(path)
+    with pytest.raises(UserError, match="Nothing in it was run"):
+        command("train", f"resume={run}")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_weights_cannot_name_a_module(run, trap):
+    settings = weights.read(run).settings
+    rewrite(run, settings={**settings, "_target_": f"{trap}.Trap"})
+    with pytest.raises(UserError, match="no setting model._target_"):
+        scatterzoo.load(run)
+    for kind in (f"{trap}.Trap", f"{trap}:Trap", trap):
+        rewrite(run, kind=kind)
+        with pytest.raises(UserError, match="No model of kind"):
+            scatterzoo.load(run)
+
+
+@pytest.mark.parametrize("section", ["data", "optimizer", "scheduler", "trainer", "logger"])
+def test_a_runs_config_cannot_name_a_module(command, run, trap, section):
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config[section]["_target_"] = f"{trap}.Trap"
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    with pytest.raises(UserError, match="_target_"):
+        command("train", f"resume={run}")
+
+
+def test_a_runs_config_has_no_tags_or_resolvers(command, run, trap, monkeypatch):
+    monkeypatch.setenv("PRIVATE", "hunter2")
+    text = (run / "config.yaml").read_text()
+    (run / "config.yaml").write_text(text.replace("name: baskets", "name: ${oc.env:PRIVATE}"))
+    command("train", f"resume={run}")
+    assert "hunter2" not in (run / "report.html").read_text("utf-8")
+    (run / "config.yaml").write_text(f"{text}x: !!python/object/new:{trap}.Trap []\n")
+    with pytest.raises(UserError, match="not plain YAML"):
+        command("train", f"resume={run}")
+
+
+def test_a_url_is_not_fetched():
+    with pytest.raises(UserError, match="not a run folder"):
+        scatterzoo.load("http://127.0.0.1:1/last.ckpt")
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "checkpoints/last.ckpt"])
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.999])
+def test_a_cut_off_file(run, name, share):
+    content = (run / name).read_bytes()
+    (run / name).write_bytes(content[: int(len(content) * share)])
+    with pytest.raises(UserError, match="cut off"):
+        scatterzoo.load(run / name)
+
+
+def test_foreign_files(tmp_path):
+    safetensors.torch.save_file({"w": torch.ones(1)}, tmp_path / "a.safetensors")
+    torch.save({"state_dict": {"w": torch.ones(1)}}, tmp_path / "a.ckpt")
+    for name in ("a.safetensors", "a.ckpt"):
+        with pytest.raises(UserError, match="not saved by scatterzoo"):
+            scatterzoo.load(tmp_path / name)
+    metadata = {weights.KEY: json.dumps([1])}
+    safetensors.torch.save_file({"w": torch.ones(1)}, tmp_path / "a.safetensors", metadata)
+    with pytest.raises(UserError, match="damaged"):
+        scatterzoo.load(tmp_path / "a.safetensors")
+
+
+def test_a_newer_format_asks_for_an_upgrade(run):
+    rewrite(run, format_version=weights.FORMAT_VERSION + 1, version="9.0", settings="anything")
+    with pytest.raises(UserError, match="scatterzoo 9.0.*upgrade"):
+        scatterzoo.load(run)
+
+
+def test_an_older_format_goes_through_each_migration(run, monkeypatch):
+    def more_dropout(saved):
+        saved.settings["dropout"] += 0.2
+        return saved
+
+    now = weights.FORMAT_VERSION
+    monkeypatch.setattr(weights, "FORMAT_VERSION", now + 2)
+    monkeypatch.setattr(weights, "_MIGRATIONS", {now: more_dropout, now + 1: more_dropout})
+    assert scatterzoo.load(run).settings["dropout"] == pytest.approx(0.5)
+
+
+def test_a_class_can_be_given_for_an_unknown_kind(trained, example, monkeypatch):
+    monkeypatch.setattr(kinds, "_defined", {})
+    with pytest.raises(UserError, match="entry point"):
+        scatterzoo.load(trained)
+    assert isinstance(scatterzoo.load(trained, task=example.BasketPricer), example.BasketPricer)
+
+
+def test_an_installed_package_offers_its_kind(trained, example, tmp_path, monkeypatch):
+    info = tmp_path / "their_models-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Name: their_models\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(
+        "[scatterzoo.models]\nbasket_pricer = their_models:BasketPricer\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "their_models", example)
+    monkeypatch.setattr(kinds, "_defined", {})
+    assert isinstance(scatterzoo.load(trained), example.BasketPricer)
+
+
+def test_loading_leaves_the_random_state_alone(trained):
+    before = torch.get_rng_state()
+    scatterzoo.load(trained)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_compiled_run_saves_plain_names(train, baskets, trained, monkeypatch):
+    compile, compiled = torch.compile, []
+    monkeypatch.setattr(
+        torch, "compile", lambda f: compiled.append(f) or compile(f, backend="eager")
+    )
+    folder = train(*baskets, "compile=true")
+    assert compiled
+    assert weights_of(folder / "checkpoints/last.ckpt").keys() == weights_of(trained).keys()
+    assert metrics_of(folder)["test/mae"] == pytest.approx(
+        metrics_of(trained)["test/mae"], rel=1e-3
+    )
+
+
+def test_a_model_made_in_python_saves_and_loads(example, tmp_path):
+    task = example.BasketPricer(width=3, dropout=0, kinds=4)
+    weights.save(task, tmp_path / "m.safetensors")
+    assert_same_tensors(scatterzoo.load(tmp_path / "m.safetensors").state_dict(), task.state_dict())

@@ -1,0 +1,127 @@
+"""Nothing is lost: signals, kills, full disks, NaN, and runs that want the same folder."""
+
+import errno
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from scatterzoo.app import state
+from scatterzoo.app.folder import RunFolder, new_folder
+from scatterzoo.app.terminal import Stopped
+from scatterzoo.core.errors import UserError
+from tests.support import ROOT, assert_same_tensors, metrics_of, signal_at, weights_of
+
+
+def saved_step(folder):
+    return state.load(folder / "checkpoints" / "last.ckpt")[1].step
+
+
+def assert_same_run(folder, unbroken):
+    for file in ("model.safetensors", "checkpoints/last.ckpt"):
+        assert_same_tensors(weights_of(folder / file), weights_of(unbroken / file))
+    assert metrics_of(folder)["test/mae"] == metrics_of(unbroken)["test/mae"]
+
+
+@pytest.mark.parametrize(
+    "extra", [[], ["average=0.9", "trainer.accumulate_grad_batches=3"]], ids=["plain", "averaged"]
+)
+def test_a_run_stopped_again_and_again_ends_as_an_unbroken_one(
+    command, train, baskets, tmp_path, extra
+):
+    words = [*baskets, *extra, f"run_dir={tmp_path}"]
+    handler = signal.getsignal(signal.SIGINT)
+    # Mid-epoch, at a validation, at an epoch's end, and at the very last step.
+    for step, kind in [(4, "SIGINT"), (10, "SIGTERM"), (13, "SIGTERM"), (30, "SIGINT")]:
+        with (
+            signal_at(step, getattr(signal, kind)),
+            pytest.raises(Stopped, match="resume=") as stop,
+        ):
+            command("train", *words)
+        assert (saved_step(tmp_path), stop.value.status) == (step, 128 + getattr(signal, kind))
+        words = [f"resume={tmp_path}"]
+    command("train", *words)
+    assert_same_run(tmp_path, train(*baskets, *extra))
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_a_killed_process_resumes_exactly(python, command, train, baskets, tmp_path):
+    folder, long = tmp_path / "run", "trainer.max_steps=100000"
+    constant = [*baskets, "scheduler=constant"]
+    program = ROOT / "examples" / "own_model" / "run.py"
+    process = python(program, "train", *constant, long, "checkpoint_seconds=0", f"run_dir={folder}")
+    while not ((folder / "checkpoints" / "last.ckpt").exists() and saved_step(folder) > 15):
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.02)
+    process.kill()  # It saves at every step, so this is likely to hit a write.
+    process.wait()
+    end = f"trainer.max_steps={saved_step(folder) + 20}"
+    command("train", f"resume={folder}", end, "checkpoint_seconds=300")
+    assert_same_run(folder, train(*constant, end))
+    assert not list(folder.rglob(".partial-*"))
+
+
+def test_a_run_killed_before_its_first_checkpoint_starts_over(command, trained, tmp_path):
+    (tmp_path / "config.yaml").write_bytes((trained / "config.yaml").read_bytes())
+    command("train", f"resume={tmp_path}")
+    assert_same_run(tmp_path, trained)
+
+
+def test_a_full_disk_leaves_the_earlier_checkpoint(command, baskets, trained, tmp_path):
+    write, checkpoints = Path.write_bytes, []
+
+    def fill_up(path, content):
+        checkpoints.extend([path] * (path.suffix == ".ckpt"))
+        if len(checkpoints) < 3:
+            return write(path, content)
+        write(path, content[:100])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fill_up)
+        with pytest.raises(OSError, match="No space"):
+            command("train", *baskets, f"run_dir={tmp_path}")
+    assert saved_step(tmp_path) == 10
+    command("train", f"resume={tmp_path}")
+    assert_same_run(tmp_path, trained)
+
+
+@pytest.mark.parametrize("what", ["loss", "gradient"])
+def test_nan_stops_the_run_and_names_its_cause(
+    command, baskets, example, monkeypatch, tmp_path, what
+):
+    def loss(self, batch):
+        value = self._errors(batch).square().mean()
+        if self.global_step == 11:
+            value = torch.sqrt(-value if what == "loss" else value * 0)
+        return {"loss": value}
+
+    monkeypatch.setattr(example.BasketPricer, "loss", loss)
+    with pytest.raises(UserError, match=f"(?s){what} is not finite at step 12.*sqrt.*last.ckpt"):
+        command("train", *baskets, f"run_dir={tmp_path}")
+    assert saved_step(tmp_path) == 10
+    assert all(t.isfinite().all() for t in weights_of(tmp_path / "checkpoints/last.ckpt").values())
+
+
+def test_a_new_run_never_takes_anothers_folder(command, baskets, trained, tmp_path, monkeypatch):
+    before = (trained / "model.safetensors").read_bytes()
+    with pytest.raises(UserError, match="already holds a run.*resume="):
+        command("train", *baskets, "seed=5", f"run_dir={trained}")
+    assert (trained / "model.safetensors").read_bytes() == before
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(time, "strftime", lambda _: "same-second")
+    assert len({new_folder("x") for _ in range(3)}) == 3
+
+
+def test_a_folder_in_use_is_not_resumed(command, trained):
+    with RunFolder(trained).locked(), pytest.raises(UserError, match="Another process"):
+        command("train", f"resume={trained}")
+
+
+def test_the_recipe_cannot_change_on_resuming(command, trained, tmp_path):
+    with pytest.raises(UserError, match="model.width cannot change.*init_from"):
+        command("train", f"resume={trained}", "model.width=3")
+    with pytest.raises(UserError, match="no run to resume"):
+        command("train", f"resume={tmp_path}")
