@@ -17,7 +17,7 @@ from scatterzoo.gradflow._state import same_random_numbers
 
 @dataclass(frozen=True)
 class Mismatch:
-    """An element of an input whose gradient is wrong, with an element of the output that shows it."""
+    """An input element whose gradient is wrong, with an output element that shows it."""
 
     input: int
     name: str

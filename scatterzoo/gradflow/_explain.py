@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -102,6 +103,8 @@ def _in_plain_view(tracer: Tracer) -> Iterator[None]:
     with ExitStack() as stack:
         if "torch._dynamo" in sys.modules:  # Otherwise nothing is compiled, and it is slow to load.
             stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(warnings.catch_warnings())  # The snapshot's hook is harmless.
+            warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are")
         _patch(stack, nn.Parameter, "__new__", traced_parameter)
         _patch(stack, CheckpointFunction, "apply", plain_checkpoint)
         yield

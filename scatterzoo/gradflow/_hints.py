@@ -24,15 +24,17 @@ _HINTS = {
     "use scatterzoo.gradflow.override_gradient.",
     "grid_sample": "With mode='nearest' the grid's gradient is always zero. Use "
     "scatterzoo.layers.sample with order=1.",
-    "bernoulli poisson": f"A random draw has no gradient. Use {_SELECT} (training=True adds noise).",
+    "bernoulli poisson": f"A random draw has no gradient. Use {_SELECT}, with training=True.",
     "normal": "A random draw has no gradient. Write mean + std * torch.randn_like(std).",
+    "checkpoint": "A reentrant checkpoint passes no gradient unless one of its arguments requires "
+    "some. Pass use_reentrant=False.",
     "grad": "Pass create_graph=True to use a gradient in the loss.",
 }
 _BY_OP = {op: hint for ops, hint in _HINTS.items() for op in ops.split()}
 
 LEFT_AS_NUMBER = (
-    "If this value goes on to the loss, keep it a tensor: join with torch.stack, and index with "
-    "scatterzoo.layers.gather_nd or interpolate_index."
+    "If this value goes on to the loss, keep it a tensor: join with torch.stack, and use "
+    "scatterzoo.layers.symmetric_from_triu or scatter_nd to build, interpolate_index to look up."
 )
 LEFT_AS_ARRAY = (
     "If this array goes on to the loss, compute with torch instead (scatterzoo.layers.scatter for "

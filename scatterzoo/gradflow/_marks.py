@@ -48,14 +48,19 @@ class Marks:
     def __init__(self, parameters: Sequence[Tensor]) -> None:
         self.steps: dict[Node, Step] = {}  # The call that made each node.
         self._parameters: dict[Edge, int] = {}
+        self._leaves: dict[int, int] = {}  # The same bits, by the id of the tensor.
         for i, parameter in enumerate(parameters):
             edge = edge_of(parameter)
             self._parameters[edge] = self._parameters.get(edge, 0) | 1 << i
+            if parameter.is_leaf:
+                self._leaves[id(parameter)] = self._parameters[edge]
         self._nodes: dict[Node, Mark] = {}
         self._tensors = WeakIdKeyDictionary()  # tensor -> (its cuts, the step that made it)
         self._writes = WeakIdKeyDictionary()  # memory -> (cuts written in place, the last write)
         self._latest = WeakIdKeyDictionary()  # memory -> the mark of the latest tensor on it
-        self._parameter_memory = WeakIdKeyDictionary({memory_of(p): None for p in parameters})
+        self._parameter_memory = WeakIdKeyDictionary(
+            {memory_of(p): None for p in parameters if p.is_leaf}
+        )
 
     def of(self, tensor: Tensor, step: Step | None = None) -> Mark:
         """Return a tensor's mark. Nodes met for the first time are put down to ``step``."""
@@ -63,17 +68,13 @@ class Marks:
         mark = Mark(cuts=cuts | self._writes.get(memory_of(tensor), (0, None))[0])
         if tensor.grad_fn is not None:
             return mark | self._of_edge((tensor.grad_fn, tensor.output_nr), step or made)
-        if tensor.requires_grad and tensor._base is None and not tensor.is_inference():
-            with torch.enable_grad():
-                return mark | Mark(live=self._parameters.get(edge_of(tensor), 0))
-        return mark
+        return mark | Mark(live=self._leaves.get(id(tensor), 0))
 
     def set(self, tensor: Tensor, mark: Mark, step: Step, *, written: bool) -> None:
         memory = memory_of(tensor)
-        if memory in self._parameter_memory:
-            if written:
-                return  # A constraint or an update of the weights, not a step towards the loss.
-        else:
+        if id(tensor) in self._leaves or (written and memory in self._parameter_memory):
+            return  # A constraint or an update of the weights, not a step towards the loss.
+        if memory not in self._parameter_memory:
             self._latest[memory] = mark
         if written:
             self._writes[memory] = (self._writes.get(memory, (0, None))[0] | mark.cuts, step)
@@ -88,7 +89,7 @@ class Marks:
 
     def hidden_source(self, tensor: Tensor) -> Mark | None:
         """If this leaf was made unseen from a tensor that was seen, return that one's mark."""
-        if tensor.grad_fn is None and tensor not in self._tensors:
+        if tensor.is_leaf and tensor not in self._tensors and id(tensor) not in self._leaves:
             return self._latest.get(memory_of(tensor))
         return None
 

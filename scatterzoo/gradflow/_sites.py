@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import torch
 
-_LIBRARIES = ("torch.", "torchvision.", "scatterzoo.layers.", "scatterzoo.gradflow.")
+_LIBRARIES = ("copy.", "torch.", "torchvision.", "scatterzoo.layers.", "scatterzoo.gradflow.")
 # These only pass a call along: whoever called them is the one who asked for the operation.
 _PLUMBING = (
     "contextlib.",
+    "copy.",
     "scatterzoo.gradflow.",
     "torch._jit_internal.",
     "torch._ops.",
@@ -60,6 +61,10 @@ def is_library(frame: FrameType | None) -> bool:
     return frame is not None and _module(frame).startswith(_LIBRARIES)
 
 
+def is_checkpoint(frame: FrameType | None) -> bool:
+    return frame is not None and _module(frame) == "torch.utils.checkpoint."
+
+
 def user_frame() -> FrameType | None:
     """Return the innermost frame that is not PyTorch's or one of our layers'."""
     return next((frame for frame in stack() if not is_library(frame)), None)
@@ -77,7 +82,7 @@ def calling_frame() -> FrameType | None:
 
 
 def frame_in_block(opener: FrameType | None) -> FrameType | None:
-    """Return the frame whose line lies in the ``with`` block, or decorated function, opened there."""
+    """Return the frame that is running the block, or decorated function, opened there."""
     inner = None
     for frame in stack():
         if frame is opener:

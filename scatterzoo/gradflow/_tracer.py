@@ -104,6 +104,10 @@ class Tracer(TorchFunctionMode):
             self.values.see(step, inputs, outputs, faults, is_mask or "empty" in name)
         return result
 
+    def __exit__(self, *error: Any) -> None:
+        self._no_grad = (None, None)  # A frame would keep every activation alive.
+        super().__exit__(*error)
+
     def step(self, op: str) -> Step:
         self._time += 1
         return Step(op, Site.of(_sites.user_frame()), self._time)
@@ -147,6 +151,8 @@ class Tracer(TorchFunctionMode):
         frame, block = _sites.calling_frame(), None
         if torch.is_inference_mode_enabled():
             frame, step = _sites.user_frame(), step._replace(op="inference_mode")
+        elif not torch.is_grad_enabled() and _sites.is_checkpoint(self._no_grad[0]):
+            frame, step = None, step._replace(op="checkpoint", site=self._no_grad[1] or step.site)
         elif not torch.is_grad_enabled():
             opener, block = self._no_grad
             frame = _sites.frame_in_block(opener) or _sites.user_frame()

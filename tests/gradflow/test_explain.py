@@ -1,6 +1,8 @@
 import copy
+import gc
 import inspect
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -170,13 +172,6 @@ def overridden(h):
         return h.round()
 
 
-def constrained(h):
-    bound = nn.Parameter(torch.ones(4))
-    with torch.no_grad():
-        bound.clamp_(0, 1)
-    return h * bound
-
-
 QUIET = {
     "like": lambda h: h + torch.zeros_like(h) + torch.randn_like(h) + h.new_ones(4),
     "shape-of-detached": lambda h: h + torch.ones_like(h.detach()) + h.data.new_zeros(4),
@@ -197,7 +192,7 @@ QUIET = {
     "complex": lambda h: torch.fft.rfft(h).abs(),
     "sparse": lambda h: torch.sparse.mm(torch.eye(4).to_sparse(), h[:, None]),
     "masked-softmax": lambda h: h.masked_fill(TABLE[:4] > 1, -torch.inf).softmax(0) * h,
-    "constrained": constrained,
+    "jacobian": lambda h: torch.func.jacrev(lambda x: x * x * h)(TABLE[:4]),
 }
 
 
@@ -206,6 +201,20 @@ def test_ordinary_code_raises_no_alarm(case):
     w = weights()
     report = explain(lambda: QUIET[case](w * 2).sum(), w)
     assert report.ok and not report.possible_cuts, report
+
+
+def test_constraining_a_parameter_is_no_cut():
+    w = weights()
+
+    def loss():
+        with torch.no_grad():
+            w.clamp_(0, 1)
+        w.data.mul_(w.data.norm())
+        w.data = w.data / 2
+        return w.square().sum()
+
+    assert explain(loss, w).ok
+    assert w.tolist() == weights().tolist()
 
 
 def test_an_override_around_explain_counts():
@@ -398,6 +407,24 @@ def test_everything_is_left_as_it_was(as_module, fail):
     assert model.body[3].weight.grad is grad and grad.tolist() == [[1, 1, 1, 1]]
     assert nn.Parameter.__new__ is new_parameter
     assert not torch.overrides.has_torch_function([grad])
+
+
+def test_activations_are_freed_without_waiting_for_the_garbage_collector():
+    model, held = nn.Linear(4, 4), []
+
+    def loss():
+        h = model(TABLE[:4]).exp()
+        held.append(weakref.ref(h.untyped_storage()))
+        with torch.no_grad():
+            scale = h.max()
+        return (h / scale).sum()
+
+    gc.disable()
+    try:
+        report = explain(loss, model)
+        assert report.cuts and held[0]() is None
+    finally:
+        gc.enable()
 
 
 def test_a_long_chain():
