@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from pytorch_lightning.utilities import move_data_to_device
 from rich.console import Console
 from rich.progress import Progress
 
@@ -25,7 +24,7 @@ def assess(task: Task, data: Data, split: Split, *, final: bool) -> list[Result]
     with task.evaluating(), Progress(console=console, transient=True, disable=hidden) as bar:
         row = bar.add_task(split, total=data.size(split) / ranks)
         for ids, batch in evaluation_batches(data, split, rank, ranks):
-            results = task.assess(move_data_to_device(batch, task.device), final=final)
+            results = task.assess(task.transfer_batch_to_device(batch, task.device), final=final)
             found.update(zip(ids, results, strict=True))
             bar.advance(row, len(ids))
     for part in hardware.gather(found):

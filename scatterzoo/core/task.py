@@ -114,6 +114,13 @@ class Task(Named, LightningModule, ABC):
     def training_step(self, batch: Any, batch_idx: int) -> dict[str, Tensor]:
         return self.loss(batch)
 
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int = 0
+    ) -> Any:
+        if device.type == "cpu":  # Walking through a batch's lists of text is not free.
+            return batch
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
+
     def configure_optimizers(self) -> Any:
         """What the run's config asks for, or plain AdamW under a Trainer of your own."""
         if self._optimization is None:
