@@ -128,6 +128,7 @@ def peak_bytes(step: Step, device: torch.device) -> int | None:
         before = torch.cuda.memory_allocated(device)
         step()
         return torch.cuda.max_memory_allocated(device) - before
+    time.sleep(0.01)  # JAX frees the last call's buffers on another thread
     gc.collect(0)
     try:
         ctypes.CDLL("libc.so.6").malloc_trim(0)  # so that freed pages count when they are reused

@@ -22,11 +22,12 @@ class Groups:
     ``slots`` is int64 and in range. It is 1-D, or has the shape of the values.
     """
 
-    __slots__ = ("_counts", "_runs", "dim", "size", "slots")
+    __slots__ = ("_counts", "_positions", "_runs", "dim", "size", "slots")
 
     def __init__(self, slots: Tensor, dim: int, size: int) -> None:
         self.slots, self.dim, self.size = slots, dim, size
         self._counts: Tensor | None = None
+        self._positions: Tensor | None = None
         self._runs: tuple[Tensor, Tensor] | None = None
 
     def align(self, x: Tensor, like: Tensor) -> Tensor:
@@ -95,9 +96,11 @@ class Groups:
 
     def positions(self) -> Tensor:
         """Each value's position along ``dim``, in the shape of ``slots``."""
-        own = self.of_slots()
-        steps = torch.arange(self.slots.shape[own.dim], device=self.slots.device)
-        return steps if self.slots.ndim == 1 else own.align(steps, self.slots).expand_as(self.slots)
+        if self._positions is None:
+            own, slots = self.of_slots(), self.slots
+            steps = torch.arange(slots.shape[own.dim], device=slots.device)
+            self._positions = steps if slots.ndim == 1 else own.align(steps, slots).expand_as(slots)
+        return self._positions
 
     def last(self) -> Tensor:
         """The position of the last value to reach each slot, or -1."""
@@ -149,7 +152,7 @@ class Groups:
             self.slots.ndim == 1
             and x.ndim > 1
             and self.dim == 0
-            and is_eager(x)
+            and is_eager(x)  # before the sizes, which torch.compile would otherwise guard on
             and _SORT_FROM <= self.slots.shape[0] < 2**31
             and self.size <= min(self.slots.shape[0], 2**31 - 1)
             and x.is_cpu

@@ -65,7 +65,8 @@ def resolve(
 
     if not torch.compiler.is_compiling():
         # Under vmap this reads the indices of all examples at once.
-        smallest, largest = map(int, torch.aminmax(torch.func.debug_unwrap(index)))
+        ends = torch.aminmax(torch.func.debug_unwrap(index))
+        smallest, largest = ends.min.item(), ends.max.item()
         if smallest >= 0 and largest < size:
             return index, None
         if out_of_range == "raise":

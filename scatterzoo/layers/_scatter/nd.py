@@ -179,14 +179,10 @@ def _address(
         examples = torch.arange(size, device=indices.device)
         slots = examples.view((*batch, *[1] * (indices.ndim - 1 - batch_dims)))
         slots = slots.expand(indices.shape[:-1])
-    for k in range(depth):
+    for k, position in enumerate(indices.unbind(-1)):
         axis, length = batch_dims + k, shape[batch_dims + k]
         position, outside = resolve(
-            indices.select(-1, k),
-            length,
-            out_of_range,
-            f"indices[..., {k}]",
-            f"axis {axis} of {name}",
+            position, length, out_of_range, f"indices[..., {k}]", f"axis {axis} of {name}"
         )
         slots = position if slots is None else torch.add(position, slots, alpha=length)
         if outside is not None:

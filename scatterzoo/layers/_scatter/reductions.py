@@ -80,9 +80,9 @@ def _replace(values: Tensor, groups: Groups, base: Tensor | None = None) -> Tens
         return groups.sum(values) if base is None else _update(base, values, groups, "sum")
     if is_eager(values) and groups.slots.ndim == 1 and count < groups.size:
         # Few values: discard the overwritten ones, and write the rest.
-        wins = groups.last_of_each() == groups.positions()
-        if not wins.all():
-            kept = wins.nonzero().squeeze(1)
+        last, positions = groups.last_of_each(), groups.positions()
+        if not last.equal(positions):
+            kept = (last == positions).nonzero().squeeze(1)
             values = values.index_select(groups.dim, kept)
             groups = Groups(groups.slots[kept], groups.dim, groups.size)
         out = groups.full(values, 0) if base is None else base.clone()
