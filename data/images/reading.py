@@ -23,24 +23,6 @@ _Read = TypeVar("_Read")
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 # HEIC is listed so that a phone's photos are named as unreadable, and not passed over.
 _SUFFIX = re.compile(r"\.(png|jpe?g|jfif|tiff?|webp|bmp|gif|p[pgbn]m|avif|jp2|hei[cf])", re.I)
-    "png",
-    "jpg",
-    "jpeg",
-    "jfif",
-    "tif",
-    "tiff",
-    "webp",
-    "bmp",
-    "gif",
-    "ppm",
-    "pgm",
-    "pbm",
-    "pnm",
-    "avif",
-    "jp2",
-    "heic",
-    "heif",
-]
 _JUNK = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
 _GREY = ("1", "L", "LA", "La", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _LIGHT = 0.75  # A drawing this light would vanish on white.
