@@ -4,5 +4,5 @@ defaults:
   - stn_mnist
 
 model: {per_channel: true}
-data: {digits: 2, wobble: 0.0}
-trainer: {max_steps: 12000, val_check_interval: 3000}
+data: {digits: 2, wobble: 0.0, batch_size: 192}
+trainer: {max_steps: 7000}

@@ -5,8 +5,8 @@ transform: affine     # none, translation, attention, similarity, affine, projec
 # Layers in order: convNxK (N filters of side K), sameNxK (padded), denseN, poolK (maximum),
 # shrinkN (average down to N pixels on the longer side), halveN (average 2x2 blocks, if it is
 # longer than N), foldK (KxK blocks into channels).
-localiser: shrink14 dense128 dense64
-classifier: fold2 conv32x3 conv64x3 pool2 same64x3 dense128
+localiser: shrink14 dense256 dense64
+classifier: fold2 same32x3 conv64x3 conv64x3 pool2 dense256
 
 view: 20              # longer side of what the classifier sees; null: the image's own size
 zoom: 1.25            # magnification of the view before training; 1 is the whole image

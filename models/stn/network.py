@@ -56,6 +56,7 @@ class SpatialTransformerNetwork(nn.Module):
     ) -> None:
         super().__init__()
         channels, height, width = shape
+        self.transform = transform
         self.view = scaled((height, width), view) if view else (height, width)
         self.groups = channels if per_channel else 1  # of channels that are transformed together
         self.register_buffer("mean", torch.zeros(()))
@@ -112,7 +113,11 @@ class SpatialTransformerNetwork(nn.Module):
                     coords, matrix = coords.mT.unflatten(1, self.view), None
                 else:
                     matrix = matrix @ step
-                    coords = layers.projective_coords(matrix, self.view)
+                    coords = (
+                        layers.projective_coords(matrix, self.view)
+                        if self.transform == "projective"
+                        else layers.affine_coords(matrix[:, :2], self.view)
+                    )
             views = layers.sample(x, coords)
         return views, coords, matrix
 
