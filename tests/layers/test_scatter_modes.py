@@ -38,11 +38,14 @@ def problem(rows=9, width=3, slots=4):
     return 1 + torch.randn(rows, width) / 20, torch.randint(slots, (rows,)), slots
 
 
+def weights_for(out):
+    return torch.arange(out.numel()).remainder(7).view(out.shape).to(out.dtype)
+
+
 def forward_and_backward(fn, x, *arguments):
     x = x.clone().requires_grad_()
     out = fn(x, *arguments)
-    weights = torch.arange(out.numel()).remainder(7).view(out.shape).to(out.dtype)
-    return out.detach(), torch.autograd.grad(out, x, weights)[0]
+    return out.detach(), torch.autograd.grad(out, x, weights_for(out))[0]
 
 
 @pytest.fixture
@@ -91,7 +94,7 @@ def test_a_million_writes_into_a_thousand_slots():
 
 @every_layer
 @pytest.mark.usefixtures("two_threads")
-def test_large_calls_repeat_their_bits_and_match_the_general_path(layer):
+def test_large_calls_repeat_their_bits_and_match_float64(layer):
     x, index, size = problem(rows=2**15, width=17, slots=3000)
     x, index = (x * 64).round() / 64, index.clamp(min=2)  # with ties and empty slots
     first, second = (forward_and_backward(layer, x, index, size) for _ in range(2))
@@ -121,8 +124,21 @@ def test_paths_for_large_input_have_every_derivative(layer, monkeypatch):
 
     expected = derivatives()
     monkeypatch.setattr(groups, "_SORT_FROM", 1)
+    monkeypatch.setattr(groups, "_LARGE", 0)
     monkeypatch.setattr(groups, "_PIECE", 6)
     assert_close(derivatives(), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+@pytest.mark.parametrize("width", [3, 32])
+def test_large_calls_along_a_middle_axis(reduce, width):
+    x, index, size = problem(rows=12_000 // width, width=8 * width, slots=100)
+    x = x.unflatten(1, (8, width))
+    middle = forward_and_backward(
+        lambda x: layers.scatter(x.transpose(0, 1), index, 1, size, reduce).transpose(0, 1), x
+    )
+    out, backward = torch.func.vjp(lambda x: layers.scatter(x, index, 0, size, reduce), x)
+    assert_close(middle, (out, *backward(weights_for(out))), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["replace", "sum", "mean", "gather"])

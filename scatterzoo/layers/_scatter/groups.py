@@ -13,6 +13,7 @@ from scatterzoo.layers._scatter.modes import is_eager, is_unrecorded
 # From this many keys PyTorch sorts by radix, on x86. One such sort and an `embedding_bag` then sum
 # rows several times faster than `scatter_add`, and in the same order.
 _SORT_FROM = 2**15 if torch.backends.cpu.get_cpu_capability().startswith("AVX") else math.inf
+_LARGE = 2**16  # values
 _PIECE = 2**19  # elements of a temporary that should stay in the CPU's cache
 
 
@@ -55,8 +56,8 @@ class Groups:
         return self if self.slots.ndim > 1 or self.dim == 0 else Groups(self.slots, 0, self.size)
 
     def sum(self, values: Tensor) -> Tensor:
-        if self._worth_sorting(values):
-            return _SortedSum.apply(values, self)
+        if self._is_large(values):
+            return _Sum.apply(values, self)
         add = Tensor.scatter_add_ if is_eager(values) else Tensor.scatter_add
         return add(self.full(values, 0), self.dim, self.expanded(values), values)
 
@@ -69,7 +70,7 @@ class Groups:
         """Give each value its slot's entry of ``out``. The adjoint of ``sum``."""
         if self.slots.ndim > 1:
             return out.gather(self.dim, self.slots)
-        if self._worth_sorting(out):
+        if self._is_large(out):
             return _Spread.apply(out, self)
         return out.index_select(self.dim, self.slots)
 
@@ -147,33 +148,37 @@ class Groups:
         _, *tensors = ctx.saved_tensors
         return ctx.groups, tensors
 
-    def _worth_sorting(self, x: Tensor) -> bool:
+    def _is_large(self, x: Tensor) -> bool:
+        """Whether choosing the CPU kernel ourselves repays the cost of an autograd function."""
         return (
             self.slots.ndim == 1
-            and x.ndim > 1
-            and self.dim == 0
+            and x.ndim > self.dim + 1
             and is_eager(x)  # before the sizes, which torch.compile would otherwise guard on
-            and _SORT_FROM <= self.slots.shape[0] < 2**31
-            and self.size <= min(self.slots.shape[0], 2**31 - 1)
+            and x.numel() * self.slots.shape[0] > _LARGE * x.shape[self.dim]
             and x.is_cpu
-            and x.dtype == torch.float32
-            and x.numel() > x.shape[0]
         )
 
-    def _sum_sorted(self, values: Tensor) -> Tensor:
-        if self._runs is None:
-            counts = self.counts()
-            self._runs = self.slots.int().argsort(stable=True), counts.cumsum(0).sub_(counts)
-        rows = values.detach().flatten(1).contiguous()
-        out = torch.embedding_bag(rows, *self._runs)[0]
-        return out.resize_(self.size, *values.shape[1:])  # not a view, so callers may write to it
+    def _sum_large(self, values: Tensor) -> Tensor:
+        count, width = self.slots.shape[0], math.prod(values.shape[self.dim + 1 :])
+        sortable = self.dim == 0 and width > 1 and values.dtype == torch.float32
+        if sortable and max(_SORT_FROM, self.size) <= count < 2**31:
+            if self._runs is None:
+                counts = self.counts()
+                self._runs = self.slots.int().argsort(stable=True), counts.cumsum(0).sub_(counts)
+            out = torch.embedding_bag(values.detach().flatten(1).contiguous(), *self._runs)[0]
+            return out.resize_(self.size, *values.shape[1:])  # no view, so callers may write to it
+        if width >= 16:
+            return self.full(values, 0).index_add_(self.dim, self.slots, values.contiguous())
+        return self.full(values, 0).scatter_add_(self.dim, self.expanded(values), values)
 
 
-class _SortedSum(Function):
+class _Sum(Function):
+    """``_Sum`` and ``_Spread`` are each other's backward pass, so every derivative exists."""
+
     @staticmethod
     def forward(ctx: Any, values: Tensor, groups: Groups) -> Tensor:
         groups.save(ctx)
-        return groups._sum_sorted(values)
+        return groups._sum_large(values)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
@@ -181,12 +186,12 @@ class _SortedSum(Function):
 
 
 class _Spread(Function):
-    """``index_select`` with the sorted sum as its backward pass."""
-
     @staticmethod
     def forward(ctx: Any, out: Tensor, groups: Groups) -> Tensor:
         groups.save(ctx)
-        return out.contiguous().index_select(0, groups.slots)
+        if groups.size <= groups.slots.shape[0]:  # such as the expanded gradient of a sum
+            out = out.contiguous()
+        return out.index_select(groups.dim, groups.slots)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:

@@ -1,0 +1,45 @@
+"""The benchmark runner: it refuses to time a disagreement, and every family's cases still run."""
+
+import json
+import math
+
+import pytest
+import torch
+
+from benchmarks import run_all, scatter
+from benchmarks.harness import Case, disagreements
+
+VALUE = torch.tensor([100.0, -math.inf])
+
+
+def case(*theirs, **options):
+    return Case("job", "2", lambda: [VALUE, VALUE], {"peer": lambda: theirs}, **options)
+
+
+def test_agreement():
+    assert not disagreements(case(VALUE + 0.01, VALUE.numpy()))
+    assert disagreements(case(VALUE, VALUE + 1)) == ["job: peer is off by 1 in the gradient 1"]
+    assert "nan in the value" in disagreements(case(VALUE * math.nan, VALUE))[0]
+    assert "shapes" in disagreements(case(VALUE))[0]
+    assert not disagreements(case(VALUE + 1, unlike=frozenset({"peer"})))
+
+
+def test_a_disagreement_fails_the_run_and_is_not_timed(monkeypatch, tmp_path, capsys):
+    cases = [case(VALUE, VALUE), case(VALUE, VALUE + 1)]
+    monkeypatch.setattr(scatter, "cases", lambda size, device: cases)
+    monkeypatch.setattr(run_all, "use_one_heap", lambda: None)
+    record = tmp_path / "results.jsonl"
+    options = ["--family=scatter", "--size=small", "--device=cpu", "--repeats=1"]
+    assert run_all.main([*options, f"--json={record}"]) == 1
+    assert set(json.loads(record.read_text())["seconds"]) == {"ours", "peer"}
+    printed = capsys.readouterr()
+    assert printed.out.count("| job |") == 1
+    assert "peer is off by 1" in printed.err
+
+
+@pytest.mark.parametrize("family", run_all.FAMILIES)
+def test_small_cases_agree_with_their_peers(family):
+    module = pytest.importorskip(f"benchmarks.{family}")
+    cases = list(module.cases("small", torch.device("cpu")))
+    assert cases
+    assert not [problem for each in cases for problem in disagreements(each)]
