@@ -38,7 +38,7 @@ def pad(sequences: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 class VideoData(Data):
-    """TVSum, HDF5 files or folders of videos. ``configs/data/videos.yaml`` explains the settings."""
+    """TVSum, HDF5 files or folders of videos. ``configs/data/videos.yaml`` has the settings."""
 
     kind = "videos"
 
@@ -128,7 +128,7 @@ class VideoData(Data):
         if not train:
             raise UserError(
                 f"{self._main.path} has {len(self._main.names)} videos, which leaves none to train "
-                "on once validation and test have theirs. Add videos, or give data.val= and data.test=."
+                "on after validation and test. Add videos, or give data.val= and data.test=."
             )
         return {"train": train, "val": val, "test": test}
 
@@ -184,7 +184,8 @@ def _read_folds(path: Path, names: list[str]) -> list[tuple[list[str], list[str]
     for train, test in folds:
         if unknown := [name for name in train + test if name not in names]:
             raise UserError(
-                f"{path} names {unknown[0]!r}, which is not among the videos. {nearest(unknown[0], names[:50])}"
+                f"{path} names {unknown[0]!r}, which is not among the videos. "
+                f"{nearest(unknown[0], names[:50])}"
             )
         if both := set(train) & set(test):
             raise UserError(f"{path} has {min(both)!r} in both training and test of one fold.")

@@ -45,7 +45,7 @@ def is_hdf5(path: Path) -> bool:
 
 
 def find_videos(folder: Path) -> dict[str, Path]:
-    """The videos in and below ``folder``, by relative path. Hidden files and folders are left out."""
+    """The videos in and below ``folder``, by relative path, without hidden ones."""
     paths = {path.relative_to(folder): path for path in sorted(folder.rglob("*"))}
     return {
         name.as_posix(): path
@@ -81,7 +81,7 @@ def open_tvsum(folder: Path, extraction: Extraction, cache_dir: Path, max_length
     found = {path.stem: path for path in find_videos(folder).values()}
     if missing := [name for name in tvsum.IDS.values() if name not in found]:
         raise UserError(
-            f"{len(missing)} of TVSum's 50 videos, such as {missing[0]}.mp4, are not under {folder}. "
+            f"{len(missing)} of TVSum's 50 videos, such as {missing[0]}.mp4, are not in {folder}. "
             "Download the data set from https://people.csail.mit.edu/yalesong/tvsum and unpack its "
             "videos there, or give data.train= a folder of videos or an HDF5 file."
         )

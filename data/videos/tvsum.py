@@ -38,7 +38,7 @@ class ScoreFile:
             self.ids = ["".join(map(chr, letters)) for letters in codes]
 
     def attach(self, video: Video) -> Video:
-        """``video`` with its scores, found by id or else as ``video_N``; unchanged if it has none."""
+        """``video`` with its scores, found by id or else as ``video_N``, if it has any."""
         names = [f"video_{n}" for n in range(1, len(self.ids) + 1)]
         known, key = (self.ids, video.title) if video.title else (names, video.name)
         if key not in known:

@@ -47,7 +47,7 @@ class FeatureRecord:
 
 @dataclass(frozen=True)
 class Video:
-    """Features at ``T`` steps of a video of ``n_frames`` frames, and what ``P`` people made of it."""
+    """Features at ``T`` steps of a video of ``n_frames`` frames, and ``P`` people's labels."""
 
     name: str
     features: Tensor  # [T, D]
@@ -62,6 +62,10 @@ class Video:
 
     def __len__(self) -> int:
         return len(self.features)
+
+    def to(self, *_: object, **__: object) -> "Video":
+        """Stay on the CPU when Lightning moves a batch, which has its own copy of the features."""
+        return self
 
     def per_frame(self, values: np.ndarray) -> np.ndarray:
         """Values ``[..., T]`` at the steps, each held until the next step: ``[..., n_frames]``."""

@@ -4,9 +4,13 @@ A few dozen videos are too few to learn from raw features what sets a frame apar
 neighbours. These cues state it outright. Nothing here is trained.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from scatterzoo.layers import gather_nd
 
 _RADIUS = 256  # Steps on either side that a step is compared with, which keeps the cost linear.
 _LAGS = (-4, -2, -1, 1, 2, 4)
@@ -19,6 +23,39 @@ SIMILARITY_CUES = 3 + len(_LAGS) + 2 * len(_BANDWIDTHS)
 POSITION_CUES = _WAVES + 2
 
 
+class _Block(NamedTuple):
+    """Cosine distances from a run of steps to all that any of them can reach."""
+
+    rows: Tensor  # [R]
+    columns: Tensor  # [N]
+    distances: Tensor  # [R, N]
+    beyond: Tensor  # [R, N], True where the two steps are more than _RADIUS apart
+
+    @classmethod
+    def at(cls, start: int, unit: Tensor) -> "_Block":
+        own, near = (
+            slice(start, start + _RADIUS),
+            slice(max(start - _RADIUS, 0), start + 2 * _RADIUS),
+        )
+        steps = torch.arange(len(unit), dtype=torch.int32, device=unit.device)
+        beyond = (steps[own, None] - steps[near]).abs_() > _RADIUS
+        distances = (unit[own] @ unit[near].T).neg_().add_(1).relu_().masked_fill_(beyond, 0)
+        return cls(steps[own], steps[near], distances, beyond)
+
+    def statistics(self) -> Tensor:
+        """``[8, R]``: the mean and spread of each row, and the distance at each lag."""
+        count = len(self.columns) - self.beyond.sum(1)
+        mean = self.distances.sum(1) / count
+        spread = (self.distances.norm(dim=1) ** 2 / count - mean**2).relu().sqrt()
+        places = self.rows[:, None] - self.columns[0] + self.rows.new_tensor(_LAGS)
+        lagged = gather_nd(self.distances, places[..., None], batch_dims=1, out_of_range="clamp")
+        return torch.stack([mean, spread, *(2 * lagged.T).sqrt()])
+
+    def nearest_of_better(self, rank: Tensor) -> Tensor:
+        """``[R]``: the distance to the nearest step of lower ``rank``."""
+        return self.distances.where(rank[self.columns] < rank[self.rows, None], _FAR).amin(1)
+
+
 def similarity_cues(features: Tensor) -> Tensor:
     """``[T, D]`` to ``[T, 15]``, each column standardised over the video.
 
@@ -26,37 +63,20 @@ def similarity_cues(features: Tensor) -> Tensor:
     the distance at each lag; and for each bandwidth, the density of look-alikes and the distance
     to the nearest step of higher density (Rodriguez and Laio's density peaks).
     """
-    unit, count = F.normalize(features, dim=-1), len(features)
-    steps = torch.arange(count, device=features.device)
-    blocks = []  # Distances from a block of steps to those in reach, and which are in reach.
-    for start in range(0, count, _RADIUS):
-        rows, near = (
-            slice(start, start + _RADIUS),
-            slice(max(start - _RADIUS, 0), start + 2 * _RADIUS),
-        )
-        reach = (steps[rows, None] - steps[near]).abs() <= _RADIUS
-        blocks.append((rows, near, (1 - unit[rows] @ unit[near].T).clamp_(min=0), reach))
-
-    def mean_over_reach(power: int) -> Tensor:
-        return torch.cat([(d**power * reach).sum(1) / reach.sum(1) for *_, d, reach in blocks])
-
-    mean = mean_over_reach(1)
-    spread = (mean_over_reach(2) - mean**2).clamp(min=0).sqrt()
+    unit = F.normalize(features, dim=-1)
+    blocks = [_Block.at(start, unit) for start in range(0, len(unit), _RADIUS)]
+    mean, spread, *lagged = torch.cat([block.statistics() for block in blocks], 1)
     scale = mean.mean().clamp(min=1e-4)
-    lagged = [(unit - unit[(steps + lag).clamp(0, count - 1)]).norm(dim=-1) for lag in _LAGS]
-    for *_, distances, reach in blocks:
-        distances.div_(scale).masked_fill_(~reach, _FAR)
+    for block in blocks:
+        block.distances.div_(scale).masked_fill_(block.beyond, _FAR)
 
     densities, separations = [], []
     for width in _BANDWIDTHS:
-        density = torch.cat([(width - d).clamp_(min=0).sum(1) for _, _, d, _ in blocks]) / width
+        density = torch.cat([(width - b.distances).relu_().sum(1) for b in blocks]) / width
         # Copies of one frame must not all be peaks, so level densities are ranked by time.
         rank = (density * 1024).round().argsort(descending=True, stable=True).argsort()
-        nearest = [
-            d.where(rank[near] < rank[rows, None], _FAR).amin(1) for rows, near, d, _ in blocks
-        ]
         densities.append(density.clamp(min=1).log())
-        separations.append(torch.cat(nearest))
+        separations.append(torch.cat([block.nearest_of_better(rank) for block in blocks]))
 
     length = features.norm(dim=-1).clamp(min=1e-6).log()
     cues = torch.stack([length, mean / scale, spread / scale, *lagged, *densities, *separations], 1)

@@ -55,6 +55,8 @@ class PlantedTask(Task):
         features = features * self.feature_size**0.5  # Entries of unit variance.
         valid = features.new_ones(features.shape[:2], dtype=torch.bool)
         scores = log_odds(self.network(features, valid)[0])
+        # The choice ignores scale, but a straight-through gradient would grow it without end.
+        scores = F.layer_norm(scores, scores.shape[-1:])
         if self.detach:
             scores = scores.detach()  # What indexing with `scores.topk(k).indices` does.
         options = self.choice.options(self.progress, self.training)
@@ -81,7 +83,7 @@ class PlantedTask(Task):
         return mean_of(results, "recall", "accuracy", "loss", "baseline/random/recall")
 
     def predict(self, inputs: Any) -> list[dict[str, Any]]:
-        """The label and the chosen steps of each sequence in ``[B, T, D]``, or of one ``[T, D]``."""
+        """The label and chosen steps of each sequence in ``[B, T, D]``, or of one ``[T, D]``."""
         features = torch.as_tensor(inputs, dtype=torch.float32, device=self.device)
         if features.ndim not in (2, 3) or features.shape[-1] != self.feature_size:
             raise UserError(

@@ -86,7 +86,7 @@ class KeyframeTask(Task):
             self.linear_baselines = baselines.LinearBaselines(features.size)
 
     def forward(self, features: Tensor, valid: Tensor | None = None) -> Tensor:
-        """Scores ``[B, T]`` for ``features [B, T, D]``; ``valid`` is False at padding on the right."""
+        """Scores ``[B, T]`` for ``features [B, T, D]``; ``valid`` is False at trailing padding."""
         if valid is None:
             valid = features.new_ones(features.shape[:2], dtype=torch.bool)
         scores = log_odds(self.selector(*self._resampled(features, valid))[0])
@@ -225,7 +225,7 @@ class KeyframeTask(Task):
         return Summarizer(score, request, self.features, self.max_length, self.device)
 
     def _resampled(self, values: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
-        """Each video's ``values [B, T, ...]`` at ``resample`` evenly spaced steps, if that is set."""
+        """Each video's ``values [B, T, ...]`` at ``resample`` even steps, if that is set."""
         if not self.resample:
             return values, valid
         steps = torch.stack(
