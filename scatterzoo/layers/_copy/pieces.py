@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import ceil, inf
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -45,7 +46,7 @@ def _pieces(steps: Steps, words: int) -> list[tuple[slice, Steps]]:
         return [(slice(None), steps)]
     size = ceil(total / ceil(total / most))
     parts = [slice(start, start + size) for start in range(0, total, size)]
-    return [(part, steps.map(lambda value, part=part: value[part])) for part in parts]  # type: ignore[misc]
+    return [(part, steps.map(itemgetter(part))) for part in parts]
 
 
 def traceable_losses(steps: Steps, weight: Tensor, bias: Tensor | None, counted: Tensor) -> Tensor:

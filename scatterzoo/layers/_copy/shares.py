@@ -35,5 +35,5 @@ def gate_and_attention(gate_logits: Tensor, copy_logits: Tensor) -> tuple[Tensor
 
 
 def exp_(x: Tensor) -> Tensor:
-    """``x.exp_()`` by way of ``exp2``, which unlike ``exp`` stays fast on CPU where it underflows."""
+    """``x.exp_()`` by way of ``exp2``, which stays fast on CPU where it underflows."""
     return x.mul_(1 / log(2)).exp2_()

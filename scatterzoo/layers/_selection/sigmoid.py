@@ -63,25 +63,29 @@ def _newton(
     """
     k, count = k.to(logits.dtype), count.to(logits.dtype)
     eps = torch.finfo(logits.dtype).eps
-    mask, spread = torch.empty_like(logits), torch.empty_like(logits)
-    earlier = last = torch.full_like(at, inf)
+    mask, scratch = torch.empty_like(logits), torch.empty_like(logits)
+    earlier_step = last_step = last_error = torch.full_like(at, inf)
     for _ in range(_MAX_STEPS):
         torch.sub(logits, at, out=mask).sigmoid_()
-        total = mask.sum(-1, keepdim=True)
-        slope = torch.addcmul(mask, mask, mask, value=-1, out=spread).sum(-1, keepdim=True)
-        excess = total - k
-        # Stop at the rounding error of the sum, plus that of the threshold itself.
-        active = active & (excess.abs() > eps * (2 * k + slope * at.abs()))
+        slope = torch.addcmul(mask, mask, mask, value=-1, out=scratch).sum(-1, keepdim=True)
+        # Whole and fractional parts are summed apart, so that a large k does not swamp the excess.
+        whole = torch.round(mask, out=scratch).sum(-1, keepdim=True)
+        excess = whole - k - scratch.sub_(mask).sum(-1, keepdim=True)
+        # Stop at the rounding error of the threshold. Rounding the mask itself can leave an error
+        # that grows with k, so within that, stop as soon as a step fails to halve it.
+        error, noise = excess.abs(), eps * (slope * (2 + at.abs()) + 4)
+        stalled = (error <= noise + eps * k) & (2 * error > last_error)
+        active, last_error = active & (error > noise) & ~stalled, error
         if not active.any():
             break
         low, high = at.where(excess > 0, low), at.where(excess < 0, high)
-        rest = count - total
+        total, rest = k + excess, count - k - excess
         step = torch.log1p(excess * count / (k * rest)) * total * rest / (count * slope)
         guess = at + step
-        trusted = (guess >= low) & (guess <= high) & (2 * step.abs() <= earlier)
+        trusted = (guess >= low) & (guess <= high) & (2 * step.abs() <= earlier_step)
         moved = guess.where(trusted, (low + high) / 2).where(active, at)
-        earlier, last, at = last, (moved - at).abs(), moved
-        active = active & (last > 0)
+        earlier_step, last_step, at = last_step, (moved - at).abs(), moved
+        active = active & (last_step > 0)
     return mask
 
 
