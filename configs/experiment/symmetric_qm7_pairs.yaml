@@ -1,0 +1,8 @@
+# @package _global_
+# Energies of the QM7 molecules from nothing but each pair's elements and distance.
+defaults:
+  - symmetric_qm7
+model: {node_width: 32, basis: 72}
+data: {surroundings: false, cutoff: 5.0}
+optimizer: {lr: 1.0e-2, weight_decay: 0.01}
+trainer: {max_steps: 20000, val_check_interval: 2000}

@@ -1,0 +1,1 @@
+"""Data for the symmetric-matrix models: lists of pairs, molecules and prices."""

@@ -1,0 +1,38 @@
+"""What the readers of matrix files share: column names, feature names and the size limit."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from scatterzoo.core.errors import UserError
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The table's name for each column that is not a feature."""
+
+    matrix: str = "matrix"
+    i: str = "i"
+    j: str = "j"
+    entry: str = "entry"
+    form: str = "form"
+    d_i: str = "d_i"
+    d_j: str = "d_j"
+
+
+class Layout(NamedTuple):
+    """The names of the features that pairs and nodes have."""
+
+    pair_features: tuple[str, ...]
+    node_features: tuple[str, ...]
+
+    def facts(self, columns: Columns, *, has_diagonal: bool) -> dict[str, Any]:
+        """What a model must know to read such files again."""
+        names = {key: list(value) for key, value in self._asdict().items()}
+        return {**names, "columns": asdict(columns), "has_diagonal": has_diagonal}
+
+
+def check_size(where: str, size: int, limit: int | None, setting: str, unit: str = "nodes") -> None:
+    if limit is not None and size > limit:
+        raise UserError(
+            f"{where} has {size:,} {unit}, above the limit of {limit:,}. Raise {setting}."
+        )

@@ -1,0 +1,178 @@
+"""Covariance forecasts to learn and to score, split by time."""
+
+from __future__ import annotations
+
+import datetime
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import BeforeValidator
+from torch import Tensor
+
+from scatterzoo.core.data import Data, Split, seeded
+from scatterzoo.core.download import fetch_file
+from scatterzoo.core.errors import UserError
+from scatterzoo.core.settings import Count, UserPath
+from scatterzoo.data.matrices.prices import Prices, read_prices
+
+_STOCKS = {
+    "url": "https://raw.githubusercontent.com/skfolio/skfolio/"
+    "7eeb687f8889f3898965d3a1c7d29a10cf776178/src/skfolio/datasets/data/sp500_dataset.csv.gz",
+    "sha256": "ee21cac28befb1d0a739a9ceb22184f995394726aa0cfde9a21941d1ac04ac0d",
+}
+_Day = Annotated[
+    datetime.date, BeforeValidator(lambda v: f"{v}-01-01" if isinstance(v, int) else v)
+]
+"""A date, or a year for its first day."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """One forecast to make, at the close of ``date``."""
+
+    date: str
+    assets: np.ndarray  # [n]
+    history: Tensor  # [HISTORY, n], returns up to the date; NaN where unknown
+    future: Tensor  # [horizon, n], returns after it; 0 once an asset has no price
+    portfolios: Tensor  # [K, n]
+
+    def to(self, device: torch.device, **options: Any) -> Window:
+        """Move the tensors, as Lightning asks of a batch."""
+        tensors = {k: v for k, v in vars(self).items() if isinstance(v, Tensor)}
+        moved: dict[str, Any] = {k: v.to(device, **options) for k, v in tensors.items()}
+        return replace(self, **moved)
+
+
+class Market(Data):
+    """Training comes first in time, then validation, then the test.
+
+    The days that a forecast is scored on lie wholly within its own split. Training starts a window
+    on every day, each with a random choice of assets; scoring uses all assets, and windows that do
+    not overlap. A ``test`` file is scored from its first usable day, or from ``test_from``.
+    """
+
+    kind = "prices"
+
+    def __init__(
+        self,
+        *,
+        prices: UserPath | None,
+        test: UserPath | None,
+        val_from: _Day | None,
+        test_from: _Day | None,
+        horizon: Count,
+        assets: tuple[Count, Count],
+        portfolios: Count,
+        decimal: Literal["point", "comma"] | None,
+        day_first: bool | None,
+        max_assets: Count,
+        **common: Any,
+    ) -> None:
+        super().__init__(**common)
+        self.file, self.test_file, self.val_from, self.test_from = prices, test, val_from, test_from
+        self.horizon, self.assets, self.portfolios = horizon, sorted(assets), portfolios
+        self.decimal, self.day_first, self.max_assets = decimal, day_first, max_assets
+        self._tables: dict[bool, Prices] = {}
+        self._origins: dict[Split, np.ndarray] = {}
+
+    def size(self, split: Split) -> int:
+        return len(self.origins(split))
+
+    def batch(self, split: Split, ids: list[int], generator: torch.Generator) -> list[Window]:
+        prices, rows = self.table(split), self.origins(split)[ids].tolist()
+        chosen = [prices.usable[row].nonzero()[0] for row in rows]
+        if split == "train":  # Equally many in each window, so that they stack.
+            wanted = torch.randint(self.assets[0], self.assets[1] + 1, (), generator=generator)
+            count = min(int(wanted), *map(len, chosen))
+            chosen = [
+                a[torch.randperm(len(a), generator=generator).numpy()[:count]] for a in chosen
+            ]
+        windows = []
+        for row, assets in zip(rows, chosen, strict=True):
+            date = str(prices.dates[row])
+            source = generator if split == "train" else seeded(self.seed, date)
+            future = prices.returns[row + 1 : row + 1 + self.horizon, assets].nan_to_num()
+            portfolios = _portfolios(self.portfolios, len(assets), source)
+            windows.append(
+                Window(date, prices.assets[assets], prices.history(row, assets), future, portfolios)
+            )
+        return windows
+
+    def notes(self) -> list[str]:
+        notes = [note for table in self._tables.values() for note in table.notes]
+        for split, rows in self._origins.items():
+            first, last = self.table(split).dates[[rows[0] + 1, rows[-1] + self.horizon]]
+            notes.append(f"The {split} split has {len(rows):,} windows, from {first} to {last}.")
+        return notes
+
+    def table(self, split: Split) -> Prices:
+        """The prices that a split is cut from."""
+        apart = split == "test" and self.test_file is not None
+        if apart not in self._tables:
+            path = (self.test_file if apart else self.file) or fetch_file(
+                "prices/sp500_dataset.csv.gz",
+                **_STOCKS,
+                data_dir=self.data_dir,
+                cache_dir=self.cache_dir,
+            )
+            self._tables[apart] = read_prices(
+                path,
+                decimal=self.decimal,
+                day_first=self.day_first,
+                limit=self.max_assets,
+                setting="data.max_assets",
+            )
+        return self._tables[apart]
+
+    def origins(self, split: Split) -> np.ndarray:
+        """The last row that each of a split's forecasts may see."""
+        if split not in self._origins:
+            prices = self.table(split)
+            if split == "test" and self.test_file is not None:
+                start, stop = (
+                    _row(prices, self.test_from) if self.test_from else 0,
+                    len(prices.dates),
+                )
+            else:
+                start, stop = self._periods[split]
+            rows = np.arange(max(start - 1, 0), stop - self.horizon)
+            rows = rows[prices.usable[rows].any(1)][:: 1 if split == "train" else self.horizon]
+            if len(rows) == 0:
+                raise UserError(
+                    f"The {split} period has {max(stop - start, 0)} rows, too few for some history "
+                    f"and then {self.horizon} days to forecast. The prices run from "
+                    f"{prices.dates[0]} to {prices.dates[-1]}: give more, or move data.val_from "
+                    "and data.test_from, which must be in that order."
+                )
+            self._origins[split] = rows
+        return self._origins[split]
+
+    @cached_property
+    def _periods(self) -> dict[Split, tuple[int, int]]:
+        prices = self.table("train")
+        rows = len(prices.dates)
+        test = _row(prices, self.test_from) if self.test_from else _boundary(prices, 0.75 * rows)
+        val = _row(prices, self.val_from) if self.val_from else _boundary(prices, 0.79 * test)
+        return {"train": (0, min(val, test)), "val": (val, test), "test": (test, rows)}
+
+
+def _row(prices: Prices, day: datetime.date) -> int:
+    return int(np.searchsorted(prices.dates, day.isoformat()))
+
+
+def _boundary(prices: Prices, row: float) -> int:
+    """The row itself, or the nearest new year if there are more than ten years before it."""
+    first, day = (datetime.date.fromisoformat(prices.dates[k]) for k in (0, int(row)))
+    if day.year - first.year <= 10:
+        return int(row)
+    return _row(prices, datetime.date(day.year + (day.month > 6), 1, 1))
+
+
+def _portfolios(count: int, assets: int, generator: torch.Generator) -> Tensor:
+    """Half are long only, uniform over the simplex. The others have Gaussian weights."""
+    long = torch.empty(count - count // 2, assets).exponential_(generator=generator)
+    mixed = torch.randn(count // 2, assets, generator=generator) / assets
+    return torch.cat([long / long.sum(1, keepdim=True), mixed])

@@ -1,0 +1,155 @@
+"""Matrices of different sizes, stored as one list of nodes and one list of pairs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scatterzoo.layers import gather_nd, pair_quadratic_form
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """A data set or a batch: ``B`` matrices with ``N`` nodes and ``P`` pairs in all, unpadded.
+
+    Nodes are numbered through all the matrices. Pairs are off the diagonal, listed once each, and
+    grouped by matrix. An entry with no pair is zero.
+    """
+
+    names: np.ndarray  # [B], text
+    sizes: Tensor  # [B], nodes of each matrix
+    counts: Tensor  # [B], pairs of each matrix
+    nodes: Tensor  # [N, G], features of the nodes; G may be 0
+    pairs: Tensor  # [P, 2]
+    features: Tensor  # [P, F]
+    d: Tensor  # [K, N], K vectors for each matrix
+    forms: Tensor | None = None  # [K, B], the true d'Wd
+    diagonal: Tensor | None = None  # [N], true entries, known or unknown along with `entries`
+    entries: Tensor | None = None  # [P]
+    labels: np.ndarray | None = None  # [N], what the user calls each node
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def node_owner(self) -> Tensor:
+        """``[N]``, the matrix of each node."""
+        return torch.repeat_interleave(self.sizes, output_size=len(self.nodes))
+
+    @cached_property
+    def pair_owner(self) -> Tensor:
+        """``[P]``, the matrix of each pair."""
+        return torch.repeat_interleave(self.counts, output_size=len(self.pairs))
+
+    @cached_property
+    def all_pairs(self) -> Tensor:
+        """``[N + P, 2]``: each ``(i, i)``, then the pairs."""
+        own = torch.arange(len(self.nodes), device=self.pairs.device)
+        return torch.cat([own[:, None].expand(-1, 2), self.pairs])
+
+    @cached_property
+    def all_owners(self) -> Tensor:
+        """``[N + P]``, the matrix of each of ``all_pairs``."""
+        return torch.cat([self.node_owner, self.pair_owner])
+
+    @cached_property
+    def _starts(self) -> tuple[Tensor, Tensor]:
+        return self.sizes.cumsum(0) - self.sizes, self.counts.cumsum(0) - self.counts
+
+    def split(self, diagonal: Tensor, entries: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each matrix's own values and pairs, diagonal first, with its nodes numbered from 0."""
+        sizes, counts = self.sizes.tolist(), self.counts.tolist()
+        local = self.all_pairs - self._starts[0][self.all_owners, None]
+        own = zip(
+            local[: len(diagonal)].split(sizes), local[len(diagonal) :].split(counts), strict=True
+        )
+        values = zip(diagonal.split(sizes), entries.split(counts), strict=True)
+        return [(torch.cat(v), torch.cat(p)) for v, p in zip(values, own, strict=True)]
+
+    def node_labels(self) -> list[list[str]]:
+        """For each matrix, what its nodes are called."""
+        if self.labels is None:
+            return [list(map(str, range(size))) for size in self.sizes.tolist()]
+        return [part.tolist() for part in np.split(self.labels, self._starts[0][1:].tolist())]
+
+    def forms_of(self, diagonal: Tensor, entries: Tensor) -> Tensor:
+        """``[K, B]``, each ``d'Wd`` for the matrices with these entries."""
+        values, owner = torch.cat([diagonal, entries]), self.all_owners
+        return pair_quadratic_form(
+            values, self.all_pairs, self.d, batch=owner, batch_size=len(self)
+        )
+
+    def with_d(self, d: Tensor) -> Matrices:
+        """The same matrices with other vectors, and with true forms from the true entries."""
+        assert self.diagonal is not None and self.entries is not None
+        changed = replace(self, d=d)
+        return replace(changed, forms=changed.forms_of(self.diagonal, self.entries))
+
+    def with_random_d(self, count: int, generator: torch.Generator) -> Matrices:
+        """Add ``count`` Gaussian vectors as long as the present ones, if the entries are known."""
+        if count == 0 or self.entries is None:
+            return self
+        more = torch.randn(count, len(self.nodes), generator=generator)
+        return self.with_d(torch.cat([self.d, more * self.d.square().mean().sqrt()]))
+
+    def take(self, ids: Sequence[int] | np.ndarray) -> Matrices:
+        """Some of the matrices, in time proportional to their own size."""
+        numbers = np.asarray(ids, dtype=np.int64)
+        chosen = torch.as_tensor(numbers, device=self.sizes.device)
+        sizes, counts = self.sizes[chosen], self.counts[chosen]
+        node_shift = self._starts[0][chosen] - (sizes.cumsum(0) - sizes)
+        pair_shift = self._starts[1][chosen] - (counts.cumsum(0) - counts)
+        nodes, pairs = node_shift.repeat_interleave(sizes), pair_shift.repeat_interleave(counts)
+        nodes += torch.arange(len(nodes), device=nodes.device)
+        pairs += torch.arange(len(pairs), device=pairs.device)
+        return Matrices(
+            names=self.names[numbers],
+            sizes=sizes,
+            counts=counts,
+            nodes=_rows(self.nodes, nodes),
+            pairs=_rows(self.pairs, pairs) - node_shift.repeat_interleave(counts)[:, None],
+            features=_rows(self.features, pairs),
+            d=self.d[:, nodes],
+            forms=None if self.forms is None else self.forms[:, chosen],
+            diagonal=None if self.diagonal is None else _rows(self.diagonal, nodes),
+            entries=None if self.entries is None else _rows(self.entries, pairs),
+            labels=None if self.labels is None else self.labels[nodes.cpu().numpy()],
+        )
+
+    @staticmethod
+    def join(parts: Sequence[Matrices]) -> Matrices:
+        """All the matrices of ``parts``, in order."""
+        starts = np.cumsum([0, *(len(part.nodes) for part in parts[:-1])]).tolist()
+        parts = [replace(p, pairs=p.pairs + s) for p, s in zip(parts, starts, strict=True)]
+        joined: dict[str, Any] = {}
+        for name in (field.name for field in fields(Matrices)):
+            pieces = [getattr(part, name) for part in parts]
+            if isinstance(pieces[0], Tensor):
+                joined[name] = torch.cat(pieces, 1 if name in ("d", "forms") else 0)
+            elif pieces[0] is not None:
+                joined[name] = np.concatenate(pieces)
+        return Matrices(**joined)
+
+    def to(self, device: torch.device, **options: Any) -> Matrices:
+        """Move the tensors, as Lightning asks of a batch."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        moved = {k: v.to(device, **options) for k, v in values.items() if isinstance(v, Tensor)}
+        return Matrices(**{**values, **moved})
+
+
+def chunks(costs: Sequence[int] | Tensor, budget: int) -> list[np.ndarray]:
+    """Runs of positions that cost about ``budget`` each."""
+    if len(costs) == 0:
+        return []
+    groups = np.cumsum(np.asarray(costs)) // budget
+    return np.split(np.arange(len(costs)), np.diff(groups).nonzero()[0] + 1)
+
+
+def _rows(x: Tensor, index: Tensor) -> Tensor:
+    return gather_nd(x, index[:, None])

@@ -1,0 +1,108 @@
+"""Molecules from extended XYZ files or from memory, checked once."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from scatterzoo.core.errors import UserError
+from scatterzoo.core.text import display_name, read_lines
+from scatterzoo.data.matrices.layout import check_size
+
+if TYPE_CHECKING:
+    from ase import Atoms
+
+
+class Molecule(NamedTuple):
+    name: str
+    where: str  # opens a message about it
+    symbols: list[str]
+    positions: np.ndarray  # [atoms, 3], angstrom
+    properties: dict[str, Any]  # with lower-case keys
+    cell: tuple[np.ndarray, np.ndarray] | None  # the vectors, and which of them repeat
+
+    def number(self, key: str) -> float:
+        """The property called ``key``, which must be one finite number."""
+        if key.lower() not in self.properties:
+            found = ", ".join(self.properties) or "none"
+            raise UserError(
+                f"{self.where} has no {key}=... on its comment line (it has: {found}). Add it, or "
+                "name the property with data.target."
+            )
+        value = self.properties[key.lower()]
+        if not isinstance(value, int | float | np.number) or not math.isfinite(value):
+            raise UserError(f"{self.where}: {key} must be one finite number, not {value}.")
+        return float(value)
+
+
+def read_molecules(path: Path | str, limit: int, setting: str) -> list[Molecule]:
+    """Every frame of a file, or of the XYZ files in a folder. ``setting`` raises ``limit``."""
+    if Path(path).is_dir():
+        files = sorted(f for f in Path(path).glob("[!.]*") if "xyz" in "".join(f.suffixes).lower())
+        found = [m for file in files for m in _frames(file, f"{file.name}:", limit, setting)]
+    else:
+        found = list(_frames(path, "", limit, setting))
+    if not found:
+        raise UserError(f"{display_name(path)} holds no molecules in XYZ format.")
+    return found
+
+
+def _frames(path: Path | str, prefix: str, limit: int, setting: str) -> Iterator[Molecule]:
+    """ASE gets one frame at a time, so that blank lines end nothing and faults have a line."""
+    from ase.io.extxyz import read_xyz
+
+    lines, count = enumerate(read_lines(path), 1), 0
+    for number, line in lines:
+        if not (text := line.strip()):
+            continue
+        count += 1
+        where = f"{display_name(path)}, line {number}: molecule {count}"
+        if not text.isdecimal() or int(text) == 0:
+            raise UserError(f"{where} must start with its number of atoms, not {text[:40]!r}.")
+        check_size(where, int(text), limit, setting, "atoms")
+        body = [row for _, row in islice(lines, int(text) + 1)]
+        if len(body) <= int(text):
+            raise UserError(f"{where} is cut off: it needs a comment line and {text} atoms.")
+        try:
+            atoms = next(read_xyz(io.StringIO("\n".join([text, *body, ""])), 0))
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise UserError(
+                f"{where} is not valid XYZ ({type(error).__name__}: {error}). It needs a comment "
+                f"line, then {text} lines like `C 0.0 0.0 0.0`."
+            ) from None
+        yield _molecule(atoms, f"{prefix}{count}", where)
+
+
+def as_molecules(inputs: Any) -> list[Molecule]:
+    """From ``ase.Atoms`` or dicts of their arguments: one, or a list."""
+    from ase import Atoms
+
+    found = []
+    for count, item in enumerate([inputs] if isinstance(inputs, Atoms | Mapping) else inputs, 1):
+        where = f"Molecule {count}"
+        try:
+            atoms = item if isinstance(item, Atoms) else Atoms(**item)
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"{where} must be an ase.Atoms, or a dict of symbols and positions ({error})."
+            ) from None
+        if len(atoms) == 0:
+            raise UserError(f"{where} has no atoms.")
+        found.append(_molecule(atoms, str(count), where))
+    return found
+
+
+def _molecule(atoms: Atoms, name: str, where: str) -> Molecule:
+    results = getattr(atoms.calc, "results", {})  # ASE moves `energy` there.
+    properties = {key.lower(): value for key, value in {**atoms.info, **results}.items()}
+    if not np.isfinite(atoms.positions).all():
+        raise UserError(f"{where} has a position that is not a finite number.")
+    name = str(properties.get("name", properties.get("id", name)))
+    cell = (atoms.cell.array, atoms.pbc) if atoms.pbc.any() else None
+    return Molecule(name, where, atoms.get_chemical_symbols(), atoms.positions, properties, cell)

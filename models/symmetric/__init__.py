@@ -1,0 +1,1 @@
+"""Symmetric matrices from one shared pair network, trained through their quadratic forms."""

@@ -1,0 +1,93 @@
+"""Next month's covariance from past returns, for any number of assets.
+
+Shapes: B windows of T days and n assets; H half-lives; E estimates of the correlation matrix.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from scatterzoo.layers import gather_nd, symmetric_from_triu
+from scatterzoo.models.symmetric.network import PairNetwork
+
+_HALF_LIVES = (5.0, 15.0, 50.0, 150.0, 500.0)  # days; correlations use all but the first
+_USUAL = 3  # the half-life whose volatility is an asset's unit
+_ESTIMATES = 6
+
+
+class CovarianceNetwork(nn.Module):
+    """``W = S C S``: volatilities from the diagonal's outputs, correlations from the pairs'.
+
+    For each pair the network mixes the entries of several estimates' matrix logarithms. The
+    exponential of that symmetric matrix is positive definite whatever the weights are, and scaled
+    to a unit diagonal it is ``C``. The untrained network averages the estimates.
+    """
+
+    def __init__(self, node_width: int, pair_width: int, freedom: float) -> None:
+        super().__init__()
+        self.freedom = freedom
+        h = len(_HALF_LIVES)
+        self.network = PairNetwork(2 * 6 * h, h - 1, node_width, pair_width, outputs=_ESTIMATES)
+
+    def forward(self, returns: Tensor) -> Tensor:
+        """``[B, T, n]`` daily returns, NaN where unknown, give ``[B, n, n]`` daily covariances."""
+        with torch.autocast(returns.device.type, enabled=False):
+            unit, nodes, correlations, logs = _statistics(returns)
+            b, n = unit.shape
+            pairs = torch.triu_indices(n, n, 1, device=returns.device).T  # [P, 2]
+            features, candidates = (
+                gather_nd(x.permute(2, 3, 0, 1), pairs).transpose(0, 1)
+                for x in (correlations, logs)
+            )  # [B, P, H - 1] and [B, P, E]
+            every = pairs + n * torch.arange(b, device=returns.device)[:, None, None]
+            on, off = self.network(
+                nodes.flatten(0, 1), 3 * features.flatten(0, 1) - 1, every.flatten(0, 1)
+            )
+
+            mix = 1 / _ESTIMATES + self.freedom * off.view_as(candidates)
+            log = symmetric_from_triu((mix * candidates).sum(-1), diagonal=False)
+            shape = torch.linalg.matrix_exp(log + logs.diagonal(0, 2, 3).mean(1).diag_embed())
+            s = unit * (on.view(b, n) / 2).exp() * shape.diagonal(0, 1, 2).rsqrt()
+            return (shape + shape.mT) / 2 * (s[:, :, None] * s[:, None])
+
+
+def _statistics(returns: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each asset's unit ``[B, n]`` and features, the correlations, and ``[B, E, n, n]`` logarithms.
+
+    None depends on the assets' order or scale, and the features do not grow with their number.
+    """
+    seen, n = ~returns.isnan(), returns.shape[-1]
+    age = torch.arange(returns.shape[1] - 1, -1, -1, device=returns.device)
+    weights = 0.5 ** (age / returns.new_tensor(_HALF_LIVES)[:, None]).clamp(max=40)  # [H, T]
+    total = weights @ seen.to(returns.dtype)  # [B, H, n]
+
+    def mean(x: Tensor) -> Tensor:
+        return weights @ x / total
+
+    def log_size(x: Tensor) -> Tensor:
+        return (mean(x.square()) + 0.02).log() / 2
+
+    returns = returns.nan_to_num()
+    unit = mean(returns.square())[:, _USUAL].sqrt().clamp(min=1e-8)
+    z = returns / unit[:, None]
+    market = z.sum(2, keepdim=True) / seen.sum(2, keepdim=True).clamp(min=1) * seen
+
+    tame = z.clamp(-5, 5)
+    products = torch.stack([(tame * w[:, None]).mT @ tame for w in weights[1:]], 1)
+    size = products.diagonal(0, 2, 3).clamp(min=1e-12).rsqrt()
+    eye = torch.eye(n, device=returns.device)
+    correlations = products * size[..., None] * size[..., None, :] * (1 - eye) + eye
+    together = (correlations.sum(3) - 1) / max(n - 1, 1)  # [B, H - 1, n]
+
+    # Shrink towards equal correlations: more for many assets, and for few effective days.
+    equal = together.mean(2).clamp(0, 0.95)[..., None, None] * (1 - eye) + eye
+    days = total[:, 1:].square() / (weights[1:].square() @ seen.to(returns.dtype))
+    share = (n / (n + 6 * days.mean(2)))[..., None, None]
+    estimates = torch.cat([correlations.lerp(equal, share), equal[:, ::2]], 1)
+    values, vectors = torch.linalg.eigh(estimates)
+    logs = (vectors * values.clamp(min=1e-6).log()[..., None, :]) @ vectors.mT
+
+    relative = (unit.log() - unit.log().mean(1, keepdim=True)).clamp(-2, 2)
+    own = [log_size(z), log_size(z.clamp(max=0)), log_size(market), (mean(z.abs()) + 0.05).log()]
+    nodes = torch.cat([*own, 3 * mean(z), 3 * together - 1, relative[:, None]], 1).mT
+    nodes = torch.cat([nodes, nodes.mean(1, keepdim=True).expand_as(nodes)], 2)
+    return unit, nodes, correlations, logs
