@@ -5,4 +5,4 @@ defaults:
 
 model: {per_channel: true}
 data: {digits: 2, wobble: 0.0, batch_size: 192}
-trainer: {max_steps: 7000}
+trainer: {max_steps: 2500, val_check_interval: 500}
