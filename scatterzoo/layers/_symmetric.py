@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from scatterzoo.layers._checks import check_choice, check_index, check_tensor, working_dtype
+from scatterzoo.layers._modes import is_eager
 from scatterzoo.layers._scatter.axis import scatter
 from scatterzoo.layers._scatter.indices import as_size, check_same_device
-from scatterzoo.layers._scatter.modes import is_eager
 
 
 def symmetric_from_triu(values: Tensor, *, diagonal: bool = True) -> Tensor:

@@ -16,7 +16,7 @@ from scatterzoo.layers._copy.arguments import (
     checked_source,
 )
 from scatterzoo.layers._copy.pieces import Steps, fused_loss, traceable_losses
-from scatterzoo.layers._scatter.modes import is_eager
+from scatterzoo.layers._modes import is_eager
 
 
 def copy_nll(

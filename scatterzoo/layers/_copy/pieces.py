@@ -11,7 +11,7 @@ from torch.nn.functional import linear, logsigmoid
 from torch.utils.checkpoint import checkpoint
 
 from scatterzoo.layers._copy.shares import exp_, gate_and_attention, log_shares
-from scatterzoo.layers._scatter.modes import is_unrecorded
+from scatterzoo.layers._modes import is_unrecorded
 
 # A piece has enough steps to keep the matrix products efficient, and more if the logits stay small.
 _PIECE_STEPS = 256

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from scatterzoo.layers._scatter.modes import is_eager
+from scatterzoo.layers._modes import is_eager
 
 
 def log_shares(

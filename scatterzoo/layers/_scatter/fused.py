@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from scatterzoo.layers._modes import is_unrecorded
 from scatterzoo.layers._scatter.groups import Groups
-from scatterzoo.layers._scatter.modes import is_unrecorded
 
 _TAME = 60  # exp of anything nearer to 0 is a normal float32, and 2**40 of them have a finite sum
 

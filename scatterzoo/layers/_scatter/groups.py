@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from scatterzoo.layers._scatter.modes import is_eager, is_unrecorded
+from scatterzoo.layers._modes import is_eager, is_unrecorded
 
 # From this many keys PyTorch sorts by radix, on x86. One such sort and an `embedding_bag` then sum
 # rows several times faster than `scatter_add`, and in the same order.

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from scatterzoo.layers._checks import check_choice, working_dtype
+from scatterzoo.layers._modes import is_eager
 from scatterzoo.layers._scatter import fused
 from scatterzoo.layers._scatter.groups import Groups
-from scatterzoo.layers._scatter.modes import is_eager
 
 Reduce = Literal["replace", "sum", "mean", "prod", "min", "max", "logsumexp"]
 REDUCTIONS = get_args(Reduce)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from scatterzoo.layers._checks import working_dtype
-from scatterzoo.layers._scatter.modes import is_eager
+from scatterzoo.layers._modes import is_eager
 from scatterzoo.layers._selection.arguments import check_features, check_options, checked_choice
 from scatterzoo.layers._selection.assignment import assign, chosen_positions, nearest_place
 from scatterzoo.layers._selection.noise import perturbed_mask, with_gumbel_noise

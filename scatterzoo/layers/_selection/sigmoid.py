@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from scatterzoo.layers._scatter.modes import is_eager
+from scatterzoo.layers._modes import is_eager
 from scatterzoo.layers._selection.ranking import comparable, edges
 
 # Scores that span more temperatures than this are measured from the edge of the choice, not from
