@@ -10,4 +10,4 @@ model:
   metrics: []
 monitor: {metric: val/loss, mode: min}
 optimizer: {lr: 1.0e-2, betas: [0.9, 0.98]}
-trainer: {max_steps: 1500, val_check_interval: 500, gradient_clip_val: 1.0, precision: auto}
+trainer: {max_steps: 1200, val_check_interval: 400, gradient_clip_val: 1.0, precision: auto}

@@ -1,0 +1,19 @@
+# CopyNet and the no-copy baseline on the rules task of Gu et al., by type of rule.
+columns:
+  - {title: Mean %, key: test/exact_match, scale: 100, digits: 1}
+  - {title: x → ∅, key: test/exact_match_x_to_nothing, scale: 100, digits: 1}
+  - {title: x → x, key: test/exact_match_x_to_x, scale: 100, digits: 1}
+  - {title: x → xx, key: test/exact_match_x_to_xx, scale: 100, digits: 1}
+  - {title: xy → x, key: test/exact_match_xy_to_x, scale: 100, digits: 1}
+  - {title: xy → xy, key: test/exact_match_xy_to_xy, scale: 100, digits: 1}
+published_title: Paper
+rows:
+  copynet: {label: CopyNet, overrides: [experiment=copynet_rules], published: 87.0}
+  no_cursor:
+    label: CopyNet, no cursor
+    overrides: [experiment=copynet_rules, model.cursor=false]
+    published: 87.0
+  no_copy:
+    label: Attention, no copying
+    overrides: [experiment=copynet_rules, model.copy=false]
+    published: 46.8
