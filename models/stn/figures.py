@@ -36,8 +36,8 @@ def draw_views(
 
 def draw_training(images: Tensor, history: History) -> Figure:
     """A row for each of a few validations, with the regions that were sampled then."""
-    chosen = torch.linspace(0, len(history) - 1, min(len(history), _MOMENTS)).round().int()
-    moments = [history[i] for i in chosen.tolist()]
+    shares = torch.linspace(0, 1, _MOMENTS) ** 2  # Most of the movement comes early.
+    moments = [history[i] for i in (shares * (len(history) - 1)).ceil().int().unique().tolist()]
     figure, axes = _grid([f"step {step:,}" for step, _ in moments], images)
     for row, (_, outlines) in zip(axes, moments, strict=True):
         for cell, image, outline in zip(row, images, outlines, strict=False):

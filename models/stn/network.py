@@ -58,6 +58,7 @@ class SpatialTransformerNetwork(nn.Module):
         channels, height, width = shape
         self.transform = transform
         self.view = scaled((height, width), view) if view else (height, width)
+        self.antialias = max(height, width) > 3 * max(self.view)  # Samples would skip strokes.
         self.groups = channels if per_channel else 1  # of channels that are transformed together
         self.register_buffer("mean", torch.zeros(()))
         self.register_buffer("deviation", torch.ones(()))
@@ -69,9 +70,12 @@ class SpatialTransformerNetwork(nn.Module):
             for step, kind in enumerate(kinds):
                 seen = (channels // self.groups, *(self.view if step else (height, width)))
                 stack = Stack(localiser, seen, batch_norm, "model.localiser")
-                first: dict[str, Any] = {} if step else {"heads": heads, "zoom": zoom}
+                first = {"heads": heads, "zoom": zoom, "antialias": self.antialias}
+                options: dict[str, Any] = {} if step else first
                 self.transformers.append(
-                    layers.SpatialTransformer(stack, stack.features, kind, size=self.view, **first)
+                    layers.SpatialTransformer(
+                        stack, stack.features, kind, size=self.view, **options
+                    )
                 )
             channels *= heads
         self.classifier = Stack(classifier, (channels, *self.view), batch_norm, "model.classifier")
@@ -118,7 +122,7 @@ class SpatialTransformerNetwork(nn.Module):
                         if self.transform == "projective"
                         else layers.affine_coords(matrix[:, :2], self.view)
                     )
-            views = layers.sample(x, coords)
+            views = layers.sample(x, coords, antialias=self.antialias)
         return views, coords, matrix
 
     def _resize(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:

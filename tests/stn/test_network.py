@@ -158,3 +158,10 @@ def test_shrinking_averages():
 def test_a_wrong_layer_is_explained(make_task, text, message):
     with pytest.raises(UserError, match=f"model.classifier has .*{message}"):
         make_task(classifier=text)
+
+
+def test_a_small_view_of_a_large_image_misses_no_thin_line(make_task):
+    images = torch.zeros(8, 1, 64, 64)
+    images[range(8), 0, range(24, 32), 8:56] = 1
+    ink = make_task(size=(64, 64), view=8)(images).views.sum((1, 2, 3, 4))
+    torch.testing.assert_close(ink, torch.full((8,), 48 / 64), atol=0.02, rtol=0)
