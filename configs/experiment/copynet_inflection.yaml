@@ -9,4 +9,4 @@ model:
   metrics: []
 monitor: {metric: val/exact_match, mode: max}
 optimizer: {lr: 8.0e-3, betas: [0.9, 0.98], weight_decay: 0.1}
-trainer: {max_steps: 3000, val_check_interval: 1000, gradient_clip_val: 1.0}
+trainer: {max_steps: 2400, val_check_interval: 800, gradient_clip_val: 1.0}
