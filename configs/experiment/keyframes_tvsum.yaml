@@ -5,8 +5,8 @@ defaults:
   - override /data: videos
 model:
   inputs: {content: 16, position: true}
-  network: {dropout: 0.1}
+  network: {widths: [32, 32, 32], depths: [2, 2, 2], skips: [2, 1, 0], dropout: 0.1}
   losses: {regression: 1.0, coverage: 0.0}
 monitor: {metric: val/kendall_tau, mode: max}
 optimizer: {lr: 1.5e-3, weight_decay: 0.1}
-trainer: {max_steps: 150, val_check_interval: 50}
+trainer: {max_steps: 150, val_check_interval: 75}

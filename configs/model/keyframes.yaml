@@ -7,10 +7,10 @@ inputs:                    # what the network reads at each step
   similarity: true         # how the step compares with those around it
   position: false          # where the step is in the video
 network:
-  widths: [32, 32, 32]     # channels of each pooled block
-  depths: [2, 2, 2]        # kernel-3 layers in each block
+  widths: [32]             # channels of each pooled block
+  depths: [3]              # kernel-3 layers in each block
   pointwise: 32            # channels of the two pointwise layers
-  skips: [2, 1, 0]         # pools whose output rejoins the decoder; 0 is the first block, unpooled
+  skips: [0]               # pools whose output rejoins the decoder; 0 is the first block, unpooled
   decoder: 32              # channels of the decoder
   norm: layer              # layer or batch
   dropout: 0.0
@@ -25,7 +25,7 @@ losses:                    # weights; the first two need human labels
 share: 0.05                # share of the steps that are chosen as keyframes
 choice:                    # how the gradient crosses the hard choice
   method: sigmoid          # sigmoid, straight_through, gumbel or perturbed
-  temperature: 1.0
-  final_temperature: 1.0   # reached at the last step
+  temperature: 0.3         # in standard deviations of a video's scores
+  final_temperature: 0.3   # reached at the last step
 f_score: mean              # over people: mean as on TVSum, or max as on SumMe
 max_length: 43200          # steps that predict accepts: six hours at 2 a second

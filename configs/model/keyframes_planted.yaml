@@ -12,6 +12,6 @@ network:                   # as in keyframes.yaml
 k: 8                       # frames to choose
 choice:                    # how the gradient crosses the hard choice
   method: sigmoid          # sigmoid, straight_through, gumbel or perturbed
-  temperature: 1.0
+  temperature: 1.0         # in standard deviations of a sequence's scores
   final_temperature: 0.5   # reached at the last step
 detach: false              # true cuts the gradient at the choice, as plain indexing does

@@ -18,9 +18,8 @@ def class_weighted(logits: Tensor, keyframes: Tensor, valid: Tensor) -> Tensor:
 
 def regression(scores: Tensor, importance: Tensor, valid: Tensor) -> Tensor:
     """Squared error against standardised importance, ignoring each video's mean score."""
-    target = _centred(importance, valid)
-    target = target / _mean(target.square(), valid).sqrt().clamp(min=1e-6)
-    return _mean((_centred(scores, valid) - target).square(), valid).mean()
+    errors = _centred(scores, valid) - standardized(importance, valid)
+    return _mean(errors.square(), valid).mean()
 
 
 def reconstruction(rebuilt: Tensor, features: Tensor, mask: Tensor) -> Tensor:
@@ -56,6 +55,16 @@ def coverage(features: Tensor, mask: Tensor) -> Tensor:
     loss_if_dropped = scatter(second - best, chosen[nearest], dim_size=len(mask))
     slopes = -(gain_if_added + loss_if_dropped)  # Each step has one of the two.
     return (best.sum() + (mask - hard) @ slopes) / len(mask)
+
+
+def standardized(values: Tensor, valid: Tensor) -> Tensor:
+    """Each row of ``[B, T]`` at mean 0 and deviation 1.
+
+    Scores go through this before a hard choice. The choice ignores their scale, so nothing else
+    would stop them from growing until the temperature meant nothing.
+    """
+    centred = _centred(values, valid)
+    return centred * (_mean(centred.square(), valid) + 1e-8).rsqrt()
 
 
 def _mean(values: Tensor, valid: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from scatterzoo.data.videos.planted import PlantedBatch
 from scatterzoo.data.videos.video import Video
 from scatterzoo.layers import gather_nd, select_topk
 from scatterzoo.models.keyframes import figures
+from scatterzoo.models.keyframes.losses import standardized
 from scatterzoo.models.keyframes.predict import write_json
 from scatterzoo.models.keyframes.selector import Choice, Network, log_odds
 
@@ -54,9 +55,7 @@ class PlantedTask(Task):
             raise UserError(f"model.k is {self.k}, but there are only {features.shape[1]} frames.")
         features = features * self.feature_size**0.5  # Entries of unit variance.
         valid = features.new_ones(features.shape[:2], dtype=torch.bool)
-        scores = log_odds(self.network(features, valid)[0])
-        # The choice ignores scale, but a straight-through gradient would grow it without end.
-        scores = F.layer_norm(scores, scores.shape[-1:])
+        scores = standardized(log_odds(self.network(features, valid)[0]), valid)
         if self.detach:
             scores = scores.detach()  # What indexing with `scores.topk(k).indices` does.
         options = self.choice.options(self.progress, self.training)

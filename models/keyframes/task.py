@@ -128,7 +128,7 @@ class KeyframeTask(Task):
             lengths = valid.sum(1).tolist()
             counts = torch.tensor([self.count(length) for length in lengths], device=self.device)
             options = self.choice.options(self.progress, self.training)
-            mask = topk_mask(scores, counts, valid=valid, **options)
+            mask = topk_mask(losses.standardized(scores, valid), counts, valid=valid, **options)
         if weights.reconstruction or weights.diversity:
             unit = F.normalize(features, dim=-1)
             rebuilt = self.reconstructor(decoded, unit).float()

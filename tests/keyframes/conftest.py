@@ -11,13 +11,6 @@ from torch import nn
 
 from scatterzoo.data.videos import backbones
 
-SMALL = ("model.network.widths=[4,4,4]", "model.network.pointwise=4", "model.network.decoder=4")
-
-
-@pytest.fixture(scope="session")
-def small():
-    return SMALL
-
 
 @pytest.fixture(scope="session")
 def scenes():

@@ -17,8 +17,8 @@ SPLITS = ("train", "val", "test")
 
 
 @pytest.fixture
-def videos(build, small):
-    return lambda *words: build("experiment=keyframes_unsupervised", *small, *words)[1]
+def videos(build):
+    return lambda *words: build("experiment=keyframes_unsupervised", *words)[1]
 
 
 def names(data):

@@ -54,12 +54,12 @@ def test_the_coverage_loss_lowers_the_distance(build, write_features, tmp_path, 
     assert task.loss(batch)["coverage"].item() < 0.5 * before
 
 
-def test_shuffled_test_labels_choose_the_same_checkpoint(train, small, write_features, tmp_path):
+def test_shuffled_test_labels_choose_the_same_checkpoint(train, write_features, tmp_path):
     words = ["experiment=keyframes_tvsum", f"data.train={write_features(tmp_path / 'a.h5')}"]
     runs = []
     for shuffled in False, True:
         test = write_features(tmp_path / f"{shuffled}.h5", 2, seed=1, shuffle_labels=shuffled)
-        runs.append(train(*words, *small, *QUICK, f"data.test={test}"))
+        runs.append(train(*words, *QUICK, f"data.test={test}"))
     assert_same_tensors(*map(weights_of, runs))
     first, second = map(metrics_of, runs)
     assert first["test/kendall_tau"] != second["test/kendall_tau"]
@@ -69,23 +69,23 @@ def test_shuffled_test_labels_choose_the_same_checkpoint(train, small, write_fea
         }
 
 
-def test_unsupervised_weights_owe_nothing_to_labels(train, small, write_features, tmp_path):
+def test_unsupervised_weights_owe_nothing_to_labels(train, write_features, tmp_path):
     labelled = write_features(tmp_path / "a.h5")
     bare = write_features(tmp_path / "b.h5", without=("gtscore", "gtsummary", "user_summary"))
-    words = ["experiment=keyframes_unsupervised", *small, *QUICK]
+    words = ["experiment=keyframes_unsupervised", *QUICK]
     runs = [train(*words, f"data.train={path}") for path in (labelled, bare)]
     assert_same_tensors(*map(weights_of, runs))
     assert ["test/f_score" in metrics_of(run) for run in runs] == [True, False]
     with pytest.raises(UserError, match="needs human labels"):
-        train("experiment=keyframes_tvsum", *small, *QUICK, f"data.train={bare}")
+        train("experiment=keyframes_tvsum", *QUICK, f"data.train={bare}")
 
 
 def test_other_features_are_refused(
-    train, command, small, write_features, write_clip, fake_backbone, tmp_path
+    train, command, write_features, write_clip, fake_backbone, tmp_path
 ):
     for n in range(3):
         clip = write_clip(tmp_path / f"{n}.mp4")
-    words = ["experiment=keyframes_unsupervised", *small, *QUICK]
+    words = ["experiment=keyframes_unsupervised", *QUICK]
     on_videos = train(*words, f"data.train={tmp_path}")
     same_size = write_features(tmp_path / "a.h5", size=512)
     for change in f"data.test={same_size}", "data.image_size=128", "data.rate=1":
