@@ -11,4 +11,4 @@ elements: null      # null: those of train
 cutoff: 4.5         # angstrom; atoms further apart form no pair
 surroundings: true  # false: the network sees only a pair's elements and distance
 max_atoms: 100000
-batch_size: 32
+batch_size: 64

@@ -5,5 +5,5 @@ defaults:
   - override /data: molecules
 monitor: {metric: val/mae, mode: min}
 optimizer: {lr: 5.0e-3, weight_decay: 0.1}
-scheduler: {warmup: 0.01}
-trainer: {max_steps: 15000, val_check_interval: 500}
+scheduler: {warmup: 0.03}
+trainer: {max_steps: 7000, val_check_interval: 250}

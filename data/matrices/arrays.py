@@ -1,4 +1,4 @@
-"""Matrices from NumPy arrays, in memory or in an NPZ file. docs/models/symmetric.md has the layout."""
+"""Matrices from NumPy arrays, in memory or in an NPZ file."""
 
 import math
 import zipfile

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from scatterzoo.core.cells import parse_dates, parse_numbers
-from scatterzoo.core.errors import UserError, nearest
+from scatterzoo.core.errors import UserError
 from scatterzoo.core.tables import Row, Table, read_table
 from scatterzoo.data.matrices.layout import check_size
 
@@ -88,9 +88,7 @@ def read_portfolios(path: Path, assets: np.ndarray, decimal: str | None) -> np.n
     """``[K, assets]`` from a table with a row for each portfolio. An absent weight is zero."""
     table, known = read_table(path), assets.tolist()
     if unknown := [name for name in table.columns if name not in known]:
-        raise UserError(
-            f"{table.name}: there are no prices of {unknown[0]!r}. {nearest(unknown[0], known[:50])}"
-        )
+        raise UserError(f"{table.name}: the prices have no asset {unknown[0]!r}. Correct its name.")
     given = parse_numbers(table, table.columns, decimal=decimal, allow_missing=True)
     weights = np.zeros((len(given), len(known)))
     weights[:, [known.index(name) for name in table.columns]] = np.nan_to_num(given)

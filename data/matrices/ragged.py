@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scatterzoo.layers import gather_nd, pair_quadratic_form
+from scatterzoo.layers import pair_quadratic_form
 
 
 @dataclass(frozen=True)
@@ -99,27 +99,25 @@ class Matrices:
         return self.with_d(torch.cat([self.d, more * self.d.square().mean().sqrt()]))
 
     def take(self, ids: Sequence[int] | np.ndarray) -> Matrices:
-        """Some of the matrices, in time proportional to their own size."""
-        numbers = np.asarray(ids, dtype=np.int64)
-        chosen = torch.as_tensor(numbers, device=self.sizes.device)
-        sizes, counts = self.sizes[chosen], self.counts[chosen]
-        node_shift = self._starts[0][chosen] - (sizes.cumsum(0) - sizes)
-        pair_shift = self._starts[1][chosen] - (counts.cumsum(0) - counts)
-        nodes, pairs = node_shift.repeat_interleave(sizes), pair_shift.repeat_interleave(counts)
-        nodes += torch.arange(len(nodes), device=nodes.device)
-        pairs += torch.arange(len(pairs), device=pairs.device)
+        """Some of the matrices, on the CPU, in time proportional to their own size."""
+        ids = np.asarray(ids, dtype=np.int64)
+        sizes, counts = self.sizes.numpy()[ids], self.counts.numpy()[ids]
+        node_shift = self._starts[0].numpy()[ids] - (sizes.cumsum() - sizes)
+        pair_shift = self._starts[1].numpy()[ids] - (counts.cumsum() - counts)
+        nodes = node_shift.repeat(sizes) + np.arange(sizes.sum())
+        pairs = pair_shift.repeat(counts) + np.arange(counts.sum())
         return Matrices(
-            names=self.names[numbers],
-            sizes=sizes,
-            counts=counts,
-            nodes=_rows(self.nodes, nodes),
-            pairs=_rows(self.pairs, pairs) - node_shift.repeat_interleave(counts)[:, None],
-            features=_rows(self.features, pairs),
-            d=self.d[:, nodes],
-            forms=None if self.forms is None else self.forms[:, chosen],
-            diagonal=None if self.diagonal is None else _rows(self.diagonal, nodes),
-            entries=None if self.entries is None else _rows(self.entries, pairs),
-            labels=None if self.labels is None else self.labels[nodes.cpu().numpy()],
+            names=self.names[ids],
+            sizes=torch.from_numpy(sizes),
+            counts=torch.from_numpy(counts),
+            nodes=_take(self.nodes, nodes),
+            pairs=_take(self.pairs, pairs) - torch.from_numpy(node_shift.repeat(counts))[:, None],
+            features=_take(self.features, pairs),
+            d=_take(self.d, nodes, 1),
+            forms=None if self.forms is None else _take(self.forms, ids, 1),
+            diagonal=None if self.diagonal is None else _take(self.diagonal, nodes),
+            entries=None if self.entries is None else _take(self.entries, pairs),
+            labels=None if self.labels is None else self.labels[nodes],
         )
 
     @staticmethod
@@ -151,5 +149,5 @@ def chunks(costs: Sequence[int] | Tensor, budget: int) -> list[np.ndarray]:
     return np.split(np.arange(len(costs)), np.diff(groups).nonzero()[0] + 1)
 
 
-def _rows(x: Tensor, index: Tensor) -> Tensor:
-    return gather_nd(x, index[:, None])
+def _take(x: Tensor, index: np.ndarray, dim: int = 0) -> Tensor:
+    return x.index_select(dim, torch.from_numpy(index))

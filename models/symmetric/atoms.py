@@ -1,7 +1,7 @@
 """A molecule's energy as ``d'Wd``, with ``d`` all ones and the atoms on the diagonal."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from scatterzoo.data.matrices.geometry import Geometry, fade, gaussians
 from scatterzoo.data.matrices.ragged import Matrices
@@ -13,7 +13,10 @@ _WHITENED_ATOMS = 30_000
 
 
 class EnergyNetwork(MatrixModel):
-    """``w_ii`` is an atom's own energy, and ``2 w_ij`` that of a pair, which fades with distance.
+    """``w_ii`` is the energy of an atom's element, and ``2 w_ij`` that of a pair.
+
+    Only the pairs see an atom's surroundings: a diagonal that saw them would explain everything
+    alone, and leave the pairs empty.
 
     The descriptors of an atom's surroundings are many and alike. They are reduced to their main
     ``components``, with the variances evened out half way, which makes the fit converge quickly.
@@ -29,8 +32,10 @@ class EnergyNetwork(MatrixModel):
         super().__init__()
         self.geometry, self.basis, self.kinds = geometry, basis, len(geometry.elements)
         components = min(components, geometry.descriptors)
-        self.network = PairNetwork(self.kinds + components, basis, node_width, pair_width)
-        self.register_buffer("reference", torch.zeros(self.kinds))  # each element's energy
+        nodes = self.kinds + components
+        self.network = PairNetwork(nodes, basis, node_width, pair_width, diagonal=False)
+        self.shift = nn.Parameter(torch.zeros(self.kinds))  # learned on top of the reference
+        self.register_buffer("reference", torch.zeros(self.kinds))  # fitted to the atom counts
         self.register_buffer("centre", torch.zeros(components))
         self.register_buffer("projection", torch.zeros(geometry.descriptors, components))
 
@@ -38,9 +43,9 @@ class EnergyNetwork(MatrixModel):
         element, descriptors = batch.nodes[:, : self.kinds], batch.nodes[:, self.kinds :]
         nodes = torch.cat([2 * element, descriptors @ self.projection - self.centre], 1)
         bumps, weight = self.distances(batch)
-        on, off = self.network(nodes, 2 * bumps, batch.pairs)
-        own = (element * self.reference).sum(1)
-        return own + self.scale[0] * on, self.scale[1] * weight * off[:, 0]
+        _, off = self.network(nodes, 2 * bumps, batch.pairs)
+        on = (element * (self.reference + self.scale[0] * self.shift)).sum(1)
+        return on, self.scale[1] * weight * off[:, 0]
 
     def distances(self, batch: Matrices) -> tuple[Tensor, Tensor]:
         """Each pair's distance as ``[P, basis]`` bumps, and its weight ``[P]``."""

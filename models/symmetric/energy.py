@@ -81,7 +81,7 @@ class EnergyTask(FormTask):
         return figures.curve_figure(curves, f"pair energy {self.unit}".strip())
 
     def predict(self, inputs: Any) -> list[Prediction]:
-        """For one ``ase.Atoms`` or a list. A dict of ``symbols`` and ``positions`` can stand for one.
+        """For an ``ase.Atoms``, a dict of ``symbols`` and ``positions``, or a list of those.
 
         Each prediction's ``form`` is the energy, in ``self.unit``.
         """

@@ -40,10 +40,10 @@ def _panels(rows: int, columns: int, side: float) -> tuple[Figure, np.ndarray]:
 
 
 def matrix_figure(shown: Sequence[Shown], truth: str = "true") -> Figure:
-    """Each predicted matrix above the true one, on one colour scale."""
+    """Each predicted matrix above the true one, on a colour scale that fits the pairs."""
     figure, grid = _panels(1 if shown[0].true is None else 2, len(shown), 3.4)
     for column, (name, labels, *matrices) in zip(grid.T, shown, strict=True):
-        limit = max(float(abs(m).max()) for m in matrices if m is not None) or 1.0
+        limit = max(float(abs(np.triu(m, 1)).max()) for m in matrices if m is not None) or 1.0
         for axes, matrix, title in zip(column, matrices, ("predicted", truth), strict=False):
             image = axes.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit)
             axes.set_title(f"{name[:24]}: {title}", fontsize=10, parse_math=False)
@@ -51,18 +51,24 @@ def matrix_figure(shown: Sequence[Shown], truth: str = "true") -> Figure:
                 ticks = range(len(labels)), [label[:10] for label in labels]
                 axes.set_xticks(*ticks, rotation=90, fontsize=6, parse_math=False)
                 axes.set_yticks(*ticks, fontsize=6, parse_math=False)
-            figure.colorbar(image, ax=axes, shrink=0.8)
+            figure.colorbar(image, ax=axes, shrink=0.8, extend="both")
     return figure
 
 
 def parity_figure(panels: Mapping[str, tuple[np.ndarray, np.ndarray]], log: bool = False) -> Figure:
     """For each title, predicted against true values."""
+    from matplotlib.ticker import LogLocator
+
     figure, grid = _panels(1, len(panels), 4.2)
     for axes, (title, (predicted, true)) in zip(grid[0], panels.items(), strict=True):
         thin = slice(None, None, true.size // _MOST_POINTS + 1)
         predicted, true = predicted.ravel()[thin], true.ravel()[thin]
         if log:
             axes.set(xscale="log", yscale="log")
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+                axis.set_major_formatter("{x:g}")
+            axes.minorticks_off()
         axes.scatter(true, predicted, s=6, alpha=0.5, color=_PREDICTED, linewidths=0)
         axes.plot(*[[true.min(), true.max()]] * 2, color="0.3", linewidth=0.7)
         axes.set(xlabel="true", ylabel="predicted")
@@ -71,7 +77,7 @@ def parity_figure(panels: Mapping[str, tuple[np.ndarray, np.ndarray]], log: bool
 
 
 def curve_figure(curves: Mapping[str, Points], meaning: str) -> Figure:
-    """For each axis label, the pairs' predicted entries, with the means of those and of the true."""
+    """For each axis label, the pairs' predicted entries, their mean and the true mean."""
     names = [name for name, points in curves.items() if len(points.x)][:_MOST_CURVES]
     rows = 1 if len(names) <= 5 else 2
     figure, grid = _panels(rows, max(-(-len(names) // rows), 1), 2.9)

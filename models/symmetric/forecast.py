@@ -33,7 +33,7 @@ def realised_variance(future: Tensor, portfolios: Tensor) -> Tensor:
 
 
 def qlike(matrix: Tensor, future: Tensor, portfolios: Tensor) -> Tensor:
-    """The mean of ``r - log r - 1``, where ``r`` is a portfolio's realised variance over ``d'Wd``."""
+    """The portfolios' mean ``r - log r - 1``, with ``r`` the realised variance over ``d'Wd``."""
     forecast = quadratic_form(matrix.unsqueeze(-3), portfolios)
     ratio = (realised_variance(future, portfolios) / forecast).clamp(min=1e-6)  # No price moved.
     return (ratio - ratio.log() - 1).mean(-1)

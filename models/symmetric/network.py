@@ -114,7 +114,7 @@ class MatrixModel(nn.Module, ABC):
         self.scale.copy_(2 * self.spread / _or_one(powers / residual.numel()).sqrt())
 
     def _refit_gain(self, sample: Matrices, offsets: Tensor) -> Tensor:
-        """With the offsets at zero, fit the forms by the network's share and ``[K, B, C]`` others."""
+        """Fit the forms by a multiple of the network's and by ``[K, B, C]`` offsets' forms."""
         assert sample.forms is not None
         fit, _ = least_squares(torch.cat([self(sample)[..., None], offsets], -1), sample.forms)
         self.scale.mul_(_or_one(fit[0]))
@@ -250,7 +250,7 @@ class Standardize(nn.Module):
 
 
 def least_squares(design: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """The shortest best fit ``[C]`` of ``target [...]`` by ``design [..., C]``, and what is left."""
+    """The shortest best fit ``[C]`` of ``target [...]`` by ``design [..., C]``, and the rest."""
     x, y = design.flatten(0, -2).double(), target.reshape(-1, 1).double()
     norms = _or_one(x.norm(dim=0))
     fit = torch.linalg.lstsq(x / norms, y, rcond=1e-6, driver="gelsd").solution[:, 0] / norms

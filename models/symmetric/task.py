@@ -113,8 +113,8 @@ class FormTask(Task):
                 count, total, squares, absolute, squared = map(sum, columns)
                 count = max(count, 1)
                 metrics[f"{prefix}mae"] = absolute / count
-                if key == "_form":
-                    metrics["rmse"] = (squared / count) ** 0.5
+                if key != "_entries":
+                    metrics[f"{prefix}rmse"] = (squared / count) ** 0.5
                 if (variation := squares - total**2 / count) > 1e-12 * squares:
                     metrics[f"{prefix}r2"] = 1 - squared / variation
         return metrics
@@ -125,13 +125,12 @@ class FormTask(Task):
         if batch.entries is not None:
             predicted, true = self._entries(batch)
             panels["entries"] = predicted.cpu().numpy(), true.cpu().numpy()
+        entries, batch = self.model.entries(batch)[1].cpu(), batch.to(torch.device("cpu"))
         shown = [self._shown(batch.take([k])) for k in range(min(len(batch), 3))]
         return {
             "Matrices": figures.matrix_figure(shown),
             "Parity": figures.parity_figure(panels),
-            "Pair curves": self.curves(
-                batch.to(torch.device("cpu")), self.model.entries(batch)[1].cpu()
-            ),
+            "Pair curves": self.curves(batch, entries),
         }
 
     def predictions(self, matrices: Matrices) -> Iterator[Prediction]:
@@ -156,17 +155,17 @@ class FormTask(Task):
         def corner(values: Tensor, pairs: Tensor) -> np.ndarray:
             inside = (pairs < figures.MOST_ROWS).all(1)
             size = min(len(one.nodes), figures.MOST_ROWS)
-            return symmetric_from_pairs(values[inside], pairs[inside], size).cpu().numpy()
+            return symmetric_from_pairs(values[inside], pairs[inside], size).numpy()
 
         true = None
         if one.diagonal is not None and one.entries is not None:
             true = corner(torch.cat([one.diagonal, one.entries]), one.all_pairs)
-        (ours,) = self.predictions(one.to(torch.device("cpu")))
+        (ours,) = self.predictions(one)
         return figures.Shown(ours.name, ours.labels, corner(ours.values, ours.pairs), true)
 
 
 def _sums(predicted: Tensor, true: Tensor, owner: Tensor, count: int) -> list[list[float]]:
-    """For each matrix: how many values, their sum and squares, and the absolute and squared errors."""
+    """For each matrix: a count, and sums of the values, their squares, |error| and error^2."""
     true = true.flatten().cpu().double()
     error = predicted.flatten().cpu() - true
     terms = torch.stack([torch.ones_like(true), true, true**2, error.abs(), error**2], 1)
@@ -198,7 +197,7 @@ class SymmetricTask(FormTask):
         definite = positive_definite != "none"
         if definite and diagonal == "zero":
             raise UserError(
-                "A positive definite matrix has no zero on its diagonal: use model.diagonal=learned."
+                "A positive definite matrix needs a diagonal: use model.diagonal=learned."
             )
         self.layout, self.columns = Layout(tuple(pair_features), tuple(node_features)), columns
         self.max_dense_size = max_dense_size
