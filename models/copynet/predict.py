@@ -7,29 +7,14 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, tee
 from pathlib import Path
-from typing import NamedTuple
 
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.files import atomic_write
-from scatterzoo.core.tables import read_table, write_table
+from scatterzoo.core.tables import Table, read_table, write_table
 from scatterzoo.core.text import display_name, read_lines
+from scatterzoo.models.copynet.writer import Prediction, Query
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".pq")
-
-
-class Query(NamedTuple):
-    """One input to decode."""
-
-    source: str
-    tags: str
-    where: str  # opens a message about it
-
-
-class Prediction(NamedTuple):
-    """An output and its score: the log-probability, divided by the length penalty."""
-
-    text: str
-    score: float
 
 
 def parse(value: str | Sequence[str], tagged: bool, where: str) -> Query:
@@ -59,7 +44,7 @@ def predict_file(
     """Write lines for lines; a table if either file is one, or for more than the best output."""
     table = _is_table(input) if table is None else table
     if table:
-        rows = read_table(input, columns=columns, delimiter=delimiter)
+        rows = _open_table(input, columns, delimiter)
         names = rows.columns
         entries = (
             (
@@ -89,6 +74,16 @@ def predict_file(
         for found, (cells, _) in zip(results, originals, strict=True)
     )
     write_table(output, [*names, *added], outputs)
+
+
+def _open_table(path: str, columns: Sequence[str], delimiter: str | None) -> Table:
+    try:
+        return read_table(path, columns=columns, delimiter=delimiter)
+    except UserError as error:
+        if "has no column" not in str(error):
+            raise
+        advice = "Name the sources' column with column=NAME, or read plain lines with table=false."
+        raise UserError(f"{error} {advice}") from None
 
 
 def _is_table(path: str | None) -> bool:

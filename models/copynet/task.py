@@ -2,39 +2,31 @@
 
 from __future__ import annotations
 
-import dataclasses
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor
 
-from scatterzoo.core.errors import UserError
 from scatterzoo.core.settings import Count, Natural, NonNegative, Share
 from scatterzoo.core.task import History, Result, Task
-from scatterzoo.data.text.batch import Example, encode
 from scatterzoo.data.text.tokens import (
-    END,
     PAD,
     SPECIALS,
     Vocabulary,
-    detokenize,
-    tag_tokens,
-    tokenize,
 )
-from scatterzoo.models.copynet import metrics as scoring
 from scatterzoo.models.copynet.decoders import PointerDecoder, Steps
-from scatterzoo.models.copynet.figures import Trace, attention_figure, copy_figure
+from scatterzoo.models.copynet.figures import attention_figure, copy_figure
+from scatterzoo.models.copynet.metrics import score, summarize
 from scatterzoo.models.copynet.network import CopyNetwork, coverage_loss
-from scatterzoo.models.copynet.predict import Prediction, Query, parse, predict_file
-from scatterzoo.models.copynet.search import Hypothesis, Search, beam_search
+from scatterzoo.models.copynet.predict import parse, predict_file
+from scatterzoo.models.copynet.search import Search
+from scatterzoo.models.copynet.writer import Prediction, Writer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SEARCH_TOKENS = 40_000  # source tokens times hypotheses that are decoded at once
 _WORD_ROWS = ("embedding.weight", "decoder.generate.weight", "decoder.generate.bias")
 
 
@@ -86,10 +78,22 @@ class CopyTask(Task):
             dropout=dropout,
         )
         self.coverage_from, self.coverage_weight = coverage_from, coverage_weight
-        self.search, self.longest_target = search, longest_target
-        self.metrics, self.lowercase_bleu = metrics, lowercase_bleu
-        self.tokens, self.columns = tokens, columns
-        self.truncate_source, self.max_source_length = truncate_source, max_source_length
+        self.search, self.columns = search, columns
+        self._writer = Writer(
+            self.network,
+            self.vocabulary,
+            tokens,
+            truncate_source,
+            max_source_length,
+            longest_target,
+        )
+        self._score = partial(
+            score,
+            metrics=metrics,
+            unit=tokens,
+            vocabulary=self.vocabulary,
+            lowercase_bleu=lowercase_bleu,
+        )
 
     def loss(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         source, target = batch["source"], batch["target"]
@@ -109,33 +113,21 @@ class CopyTask(Task):
 
     def assess(self, batch: dict[str, Any], *, final: bool) -> list[Result]:
         source, tags, target = batch["source"], batch["tags"], batch["target"]
-        search = self.search if final else dataclasses.replace(self.search, beam_size=1, n_best=1)
-        found = self._search(source, tags, search)
+        search = self.search if final else self.search.but(beam_size=1, n_best=1)
         losses = self.network.nll(self.network(source, tags, target), source, target, "none")
+        totals = torch.stack([losses.sum(1), (target != PAD).sum(1)], 1).tolist()
         results = []
-        for i, loss in enumerate(
-            zip(losses.sum(1).tolist(), (target != PAD).sum(1).tolist(), strict=True)
-        ):
-            prediction, references = (
-                self._text(found[i][0], batch["unknown"][i]),
-                batch["references"][i],
-            )
+        for i, (best, *_) in enumerate(self._writer.search(source, tags, search)):
+            prediction = self._writer.text(best, batch["unknown"][i])
+            references = batch["references"][i]
             result = dict(zip(self.columns, batch["text"][i], strict=False))
-            result |= {"reference": references[0], "prediction": prediction, "_loss": list(loss)}
+            result |= {"reference": references[0], "prediction": prediction, "_loss": totals[i]}
             result |= {"group": batch["group"][i]} if batch["group"][i] else {}
-            result |= scoring.score(
-                prediction,
-                references,
-                metrics=self.metrics,
-                unit=self.tokens,
-                vocabulary=self.vocabulary,
-                lowercase_bleu=self.lowercase_bleu,
-            )
-            results.append(result)
+            results.append(result | self._score(prediction, references))
         return results
 
     def summarize(self, results: Sequence[Result]) -> dict[str, float]:
-        return scoring.summarize(results)
+        return summarize(results)
 
     def predict(self, inputs: Any, **search: Any) -> Any:
         """The best output for a text, or a list of them for a list of texts.
@@ -151,7 +143,8 @@ class CopyTask(Task):
         """Each input's ``n_best`` outputs, best first, with their ``text`` and ``score``."""
         tagged, inputs = len(self.columns) > 1, [inputs] if isinstance(inputs, str) else inputs
         queries = (parse(value, tagged, f"Input {i}") for i, value in enumerate(inputs))
-        return list(self._decode(queries, self.search.but(**search)))
+        with self.evaluating():
+            return list(self._writer.write(queries, self.search.but(**search)))
 
     def predict_file(
         self,
@@ -172,19 +165,21 @@ class CopyTask(Task):
             n_best: Write this many outputs for each input, with their scores.
         """
         search = self.search.but(n_best=n_best or self.search.n_best)
-        predict_file(
-            lambda queries: self._decode(queries, search),
-            input,
-            output,
-            columns=[column or self.columns[0], *self.columns[1:]],
-            table=True if column and table is None else table,
-            delimiter=delimiter,
-            n_best=search.n_best,
-        )
+        with self.evaluating():
+            predict_file(
+                partial(self._writer.write, search=search),
+                input,
+                output,
+                columns=[column or self.columns[0], *self.columns[1:]],
+                table=True if column and table is None else table,
+                delimiter=delimiter,
+                n_best=search.n_best,
+            )
 
     def figures(self, batch: dict[str, Any], history: History) -> dict[str, Figure]:
-        count = len(batch["source"])
-        traces = [self._trace(batch, row) for row in sorted({count // 2, count - 1})]
+        examples = list(zip(batch["source"], batch["tags"], batch["unknown"], strict=True))
+        rows = sorted({len(examples) // 2, len(examples) - 1})
+        traces = [self._writer.trace(*examples[row], self.search) for row in rows]
         figures = {"Copied tokens": copy_figure(traces)} if self.network.copy else {}
         return figures | {"Attention": attention_figure(traces)}
 
@@ -211,72 +206,3 @@ class CopyTask(Task):
                 f"{len(self.vocabulary):,} tokens, of which {len(new):,} keep their weights"
             )
         return notes
-
-    def _decode(self, queries: Iterable[Query], search: Search) -> Iterator[list[Prediction]]:
-        """Decode a stream, a thousand at a time, in batches of like length."""
-        stream, count, truncated, unfinished, strange = iter(queries), 0, 0, 0, set[str]()
-        while chunk := list(islice(stream, 1000)):
-            examples = [
-                Example(tokenize(q.source, self.tokens), [], tag_tokens(q.tags)) for q in chunk
-            ]
-            for query, example in zip(chunk, examples, strict=True):
-                truncated += len(example.source) > (self.truncate_source or len(example.source))
-                example.source = example.source[: self.truncate_source]
-                strange.update(tag for tag in example.tags if tag not in self.vocabulary.ids)
-                if len(example.source) > self.max_source_length:
-                    raise UserError(
-                        f"{query.where}: the source has {len(example.source):,} tokens, and the "
-                        f"limit is {self.max_source_length:,}. Split it, or raise "
-                        "model.max_source_length."
-                    )
-            results = [[Prediction("", 0.0)] for _ in chunk]  # An empty input has an empty output.
-            order = sorted(
-                (i for i, e in enumerate(examples) if e.source),
-                key=lambda i: len(examples[i].source),
-            )
-            while order:
-                rows = max(
-                    _SEARCH_TOKENS // (len(examples[order[-1]].source) + 30) // search.width, 1
-                )
-                order, rows_now = order[:-rows], order[-rows:]
-                batch = encode([examples[i] for i in rows_now], self.vocabulary)
-                with self.evaluating():
-                    found = self._search(
-                        batch.source.to(self.device), batch.tags.to(self.device), search
-                    )
-                for i, hypotheses, unknown in zip(rows_now, found, batch.unknown, strict=True):
-                    results[i] = [Prediction(self._text(h, unknown), h.score) for h in hypotheses]
-                    unfinished += hypotheses[0].cut
-            count += len(chunk)
-            yield from results
-        for number, message in (
-            (truncated, f"inputs were cut to {self.truncate_source} tokens, as in training"),
-            (
-                unfinished,
-                "outputs were cut off at the longest allowed; see model.search.max_length",
-            ),
-        ):
-            if number:
-                warnings.warn(f"{number:,} of {count:,} {message}.", stacklevel=2)
-        if strange:
-            listing = ", ".join(sorted(strange)[:10])
-            warnings.warn(f"Tags that the model never saw were ignored: {listing}.", stacklevel=2)
-
-    def _search(self, source: Tensor, tags: Tensor, search: Search) -> list[list[Hypothesis]]:
-        return beam_search(self.network, source, tags, search, spare=self.longest_target)
-
-    def _text(self, hypothesis: Hypothesis, unknown: list[str]) -> str:
-        return detokenize(self.vocabulary.spell(hypothesis.ids, unknown), self.tokens)
-
-    def _trace(self, batch: dict[str, Any], row: int) -> Trace:
-        source, tags = batch["source"][row, None], batch["tags"][row, None]
-        source = source[:, : int((source != PAD).sum())]
-        ids = [*self._search(source, tags, self.search)[0][0].ids, END]
-        output = source.new_tensor([ids])
-        steps = self.network(source, tags, output)
-        copies = self.network.copy_probs(steps, source)[0] * (source == output.T)  # [T, S]
-        origin = copies * self.network.nll(steps, source, output, "none").T.exp()
-        tokens = (
-            self.vocabulary.spell(x, batch["unknown"][row]) for x in (source[0].tolist(), ids)
-        )
-        return Trace(*tokens, steps.attention[0].cpu().numpy(), origin.cpu().numpy())  # type: ignore[call-arg]
