@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import mmap
 import random
-import shutil
 import tempfile
-import weakref
+import uuid
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -176,7 +175,7 @@ class Pairs(Data):
         )
 
     def _store(self, pairs: Iterable[Pair], name: str) -> Dataset:
-        """Check `pairs` and write them, a thousand at a time, to a file that lasts for this run."""
+        """Check `pairs` and stream them to a nameless file, which goes when the process does."""
         import pyarrow as pa
         from datasets import Dataset
 
@@ -185,20 +184,22 @@ class Pairs(Data):
             {"source": text, "references": pa.list_(text), "tags": text, "group": text}
             | {"source_length": number, "target_length": number}
         )
+        rows = self._measured(pairs, name)
         try:
             self.cache_dir.mkdir(parents=True, exist_ok=True)
-            folder = Path(tempfile.mkdtemp(prefix="text-", dir=self.cache_dir))
-            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-            with pa.ipc.new_stream(str(folder / "pairs.arrow"), schema) as writer:
-                rows = self._measured(pairs, name)
-                while chunk := list(islice(rows, 1000)):
-                    writer.write_table(pa.Table.from_pylist(chunk, schema))
+            with tempfile.TemporaryFile(dir=self.cache_dir) as file:
+                with pa.ipc.new_stream(file, schema) as writer:
+                    while chunk := list(islice(rows, 1000)):
+                        writer.write_table(pa.Table.from_pylist(chunk, schema))
+                file.flush()
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError as error:
             raise UserError(
                 f"Cannot keep a working copy of {name} in {self.cache_dir} ({error}). "
                 "Set cache_dir to a folder with room."
             ) from None
-        return Dataset.from_file(str(folder / "pairs.arrow"))
+        table = pa.ipc.open_stream(pa.py_buffer(mapped)).read_all()  # a view of the file
+        return Dataset(table, fingerprint=uuid.uuid4().hex)  # or it would hash every row
 
     def _measured(self, pairs: Iterable[Pair], name: str) -> Iterator[dict[str, Any]]:
         cut, count = {"source": 0, "target": 0}, 0

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pickle
 import re
 
 import pytest
@@ -179,3 +180,14 @@ def test_e2e_gathers_all_references_of_each_test_input(build, data_dir, tmp_path
     _, data = build("experiment=pointer_e2e", f"data_dir={tmp_path}", f"data.test={path}")
     references = data.batch("test", list(range(data.size("test"))), torch.Generator())["references"]
     assert (len(references), sum(map(len, references))) == (630, 4693)
+
+
+def test_a_corpus_stays_on_disk_and_leaves_no_file_behind(corpus, tmp_path):
+    import pyarrow as pa
+
+    rows = [(f"row{i} " + "x" * 2000, "y") for i in range(1500)]  # 3 MB
+    path, before = write_tsv(tmp_path / "a.tsv", rows), pa.total_allocated_bytes()
+    data = corpus(path, f"cache_dir={tmp_path}/cache")
+    assert pa.total_allocated_bytes() - before < 300_000
+    assert not list((tmp_path / "cache").iterdir())
+    assert texts(pickle.loads(pickle.dumps(data)), "val") == texts(data, "val")
