@@ -1,6 +1,8 @@
 """Argument checks and dtype rules that every layer family shares."""
 
+import operator
 from collections.abc import Collection
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -33,15 +35,42 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}.")
 
 
-def working_dtype(dtype: torch.dtype) -> torch.dtype:
-    """The dtype to compute in: float32 for half precision, otherwise ``dtype`` itself."""
-    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
-
-
 def check_mask(name: str, value: Tensor, meaning: str) -> None:
     check_tensor(name, value)
     if value.dtype != torch.bool:
         raise TypeError(f"{name} must be bool, {meaning}, got {value.dtype}. Use {name}.bool().")
+
+
+def check_same_device(name: str, value: Tensor, other_name: str, other: Tensor) -> None:
+    if value.device != other.device:
+        raise ValueError(
+            f"{name} must be on the device of {other_name}, {other.device}, got {value.device}. "
+            f"Use {name}.to({other_name}.device)."
+        )
+
+
+def as_int(name: str, value: Any) -> int:
+    """``value`` as an int. NumPy integers and one-element integer tensors count."""
+    if type(value) is int or isinstance(value, torch.SymInt):
+        return value  # type: ignore[return-value]
+    if not isinstance(value, bool) and hasattr(value, "__index__"):
+        try:
+            return operator.index(value)
+        except TypeError:
+            pass
+    raise TypeError(f"{name} must be an int, got {value!r}. Pass a whole number.")
+
+
+def as_size(name: str, value: Any) -> int:
+    size = as_int(name, value)
+    if size < 0:
+        raise ValueError(f"{name} must not be negative, got {size}. Pass the axis's real length.")
+    return size
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The dtype to compute in: float32 for half precision, otherwise ``dtype`` itself."""
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
 def offender(values: Tensor, wrong: Tensor, rule: str) -> int | None:

@@ -1,4 +1,7 @@
-"""Which of PyTorch's execution modes a call is running under."""
+"""Which of PyTorch's execution modes a call is running under, and how to step outside them."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
@@ -22,3 +25,35 @@ def is_eager(x: Tensor | None = None) -> bool:
 def is_unrecorded(x: Tensor) -> bool:
     """Whether nothing will differentiate what is done to ``x``, so buffers may be reused."""
     return not torch.is_grad_enabled() and is_eager(x)
+
+
+def autocast_dtype(value: Tensor) -> torch.dtype | None:
+    """The dtype in which autocast would multiply ``value``, or None if it would leave it alone."""
+    device = value.device.type
+    if value.dtype == torch.float64 or value.is_meta or not torch.is_autocast_enabled(device):
+        return None
+    return torch.get_autocast_dtype(device)
+
+
+def without_autocast(x: Tensor) -> AbstractContextManager:
+    """Turn autocast off on the device of ``x``."""
+    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
+
+
+def traced_gradients(
+    fn: Callable[..., Tensor], inputs: Sequence[Tensor | None], wanted: Sequence[bool], grad: Tensor
+) -> list[Tensor | None]:
+    """The ``wanted`` gradients of ``fn(*inputs)``, by autograd.
+
+    A hand-written backward pass falls back on this when it is itself differentiated or batched.
+    """
+    again = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Fresh views stop each gradient at its own argument, even where one is made from another.
+        views = [None if value is None else value.view_as(value) for value in inputs]
+        output = fn(*views)
+    targets = [view for view, want in zip(views, wanted, strict=True) if want and view is not None]
+    found = iter(
+        torch.autograd.grad(output, targets, grad.expand(output.shape), create_graph=again)
+    )
+    return [next(found) if want else None for want in wanted]

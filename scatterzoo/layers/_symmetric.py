@@ -1,16 +1,21 @@
 """Symmetric matrices assembled from their entries, and their quadratic forms ``d'Wd``."""
 
-import contextlib
 import math
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from scatterzoo.layers._checks import check_choice, check_index, check_tensor, working_dtype
-from scatterzoo.layers._modes import is_eager
+from scatterzoo.layers._checks import (
+    as_size,
+    check_choice,
+    check_index,
+    check_same_device,
+    check_tensor,
+    working_dtype,
+)
+from scatterzoo.layers._modes import is_eager, without_autocast
 from scatterzoo.layers._scatter.axis import scatter
-from scatterzoo.layers._scatter.indices import as_size, check_same_device
 
 
 def symmetric_from_triu(values: Tensor, *, diagonal: bool = True) -> Tensor:
@@ -101,8 +106,12 @@ def quadratic_form(matrix: Tensor, d: Tensor) -> Tensor:
     _check_broadcast("matrix", matrix.shape[:-2], d, "matrix[..., None, :, :]")
     dtype = torch.promote_types(matrix.dtype, d.dtype)
     matrix, d = matrix.to(working_dtype(dtype)), d.to(working_dtype(dtype))
-    with _without_autocast(matrix.device.type):
-        return (torch.einsum("...i,...ij->...j", d, matrix) * d).sum(-1).to(dtype)
+    with without_autocast(matrix):
+        if d.ndim > 1 and matrix.shape[:-2] == (*d.shape[:-2], 1):
+            product = d @ matrix.squeeze(-3)  # Several d a matrix, without einsum's overhead.
+        else:
+            product = torch.einsum("...i,...ij->...j", d, matrix)  # matmul would copy the matrix
+        return (product * d).sum(-1).to(dtype)
 
 
 def pair_quadratic_form(
@@ -226,10 +235,6 @@ def _take(x: Tensor, index: Tensor) -> Tensor:
     return x.gather(-1, index.expand(*x.shape[:-1], -1))
 
 
-def _without_autocast(device: str) -> contextlib.AbstractContextManager:
-    return contextlib.nullcontext() if device == "meta" else torch.autocast(device, enabled=False)
-
-
 def _checked_pairs(
     values: Tensor, pairs: Tensor, size: int, size_name: str
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -240,7 +245,7 @@ def _checked_pairs(
     values = torch.atleast_1d(values)
     if pairs.shape != (values.shape[-1], 2):
         raise ValueError(
-            f"pairs must have shape ({values.shape[-1]}, 2), a row for each number in the last axis "
+            f"pairs must have shape ({values.shape[-1]}, 2), a row for each entry in the last axis "
             f"of values, got {tuple(pairs.shape)}. For an edge_index of shape [2, P], use pairs.T."
         )
     if torch.compiler.is_compiling():

@@ -411,7 +411,12 @@ WRONG_CALLS = {
     "short mask": ("source_mask", lambda x: x[:, 1:], ValueError, r"\(3, 4\).*got \(3, 3\)"),
     "short ids": ("source_ids", lambda x: x[:, 1:], ValueError, r"source_ids must be \[B, S\]"),
     "ids as a list": ("source_ids", lambda x: x.tolist(), TypeError, "must be a tensor"),
-    "ids elsewhere": ("source_ids", lambda x: x.to("meta"), ValueError, "must be on cpu"),
+    "ids elsewhere": (
+        "source_ids",
+        lambda x: x.to("meta"),
+        ValueError,
+        "must be on the device of hidden, cpu",
+    ),
     "gate with an axis": ("gate_logits", lambda x: x[..., None], ValueError, "squeeze"),
     "one step": ("hidden", lambda x: x[:, 0], ValueError, "unsqueeze"),
     "transposed weight": ("weight", lambda x: x.T, ValueError, r"weight must be \[V, 2\]"),

@@ -2,10 +2,16 @@
 
 from math import inf
 
-import torch
 from torch import Tensor
 
-from scatterzoo.layers._checks import check_float, check_index, check_mask, offender
+from scatterzoo.layers._checks import (
+    check_float,
+    check_index,
+    check_mask,
+    check_same_device,
+    check_tensor,
+    offender,
+)
 
 MASK_HINT = "If it is padding, pass a source_mask that is False there."
 
@@ -19,18 +25,20 @@ def check_decoder_output(name: str, value: Tensor, axes: str) -> None:
         )
 
 
-def check_like(name: str, value: Tensor, axes: str, shape: tuple[int, ...], other: Tensor) -> None:
-    """Check that ``value`` has ``shape``, spelt ``axes``, and is on ``other``'s device."""
+def check_shape(name: str, value: Tensor, axes: str, shape: tuple[int, ...]) -> None:
     if value.shape != shape:
         raise ValueError(
             f"{name} must be {axes} = {tuple(shape)} to fit the other arguments, got "
             f"{tuple(value.shape)}. Put the batch first, and squeeze any extra axis."
         )
-    if value.device != other.device:
-        raise ValueError(
-            f"{name} must be on {other.device} with the other arguments, got {value.device}. Use "
-            f"{name}.to('{other.device}')."
-        )
+
+
+def check_devices(**tensors: Tensor | None) -> None:
+    """Check that all are on the device of the first."""
+    (first_name, first), *others = ((k, v) for k, v in tensors.items() if v is not None)
+    for name, value in others:
+        check_tensor(name, value)
+        check_same_device(name, value, first_name, first)
 
 
 def checked_source(
@@ -43,16 +51,16 @@ def checked_source(
     """Return ``copy_logits`` with -inf at padding and int64 ``source_ids`` with 0 there."""
     check_decoder_output("copy_logits", copy_logits, "[B, T, S]")
     (batch, length, _), sources = steps.shape, copy_logits.shape[-1]
-    check_like("copy_logits", copy_logits, "[B, T, S]", (batch, length, sources), steps)
+    check_shape("copy_logits", copy_logits, "[B, T, S]", (batch, length, sources))
     check_index("source_ids", source_ids)
-    check_like("source_ids", source_ids, "[B, S]", (batch, sources), steps)
+    check_shape("source_ids", source_ids, "[B, S]", (batch, sources))
     if gate_logits is not None:
         check_float("gate_logits", gate_logits)
-        check_like("gate_logits", gate_logits, "[B, T]", (batch, length), steps)
+        check_shape("gate_logits", gate_logits, "[B, T]", (batch, length))
     if source_mask is None:
         return copy_logits, source_ids.long()
     check_mask("source_mask", source_mask, "True at real tokens")
-    check_like("source_mask", source_mask, "[B, S]", (batch, sources), steps)
+    check_shape("source_mask", source_mask, "[B, S]", (batch, sources))
     return copy_logits.where(source_mask.unsqueeze(1), -inf), source_ids.long() * source_mask
 
 
@@ -77,15 +85,6 @@ def check_projection(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Non
             f"weight must be [V, {hidden.shape[-1]}], a row for each of one or more words, got "
             f"{tuple(weight.shape)}. Pass the weight of an nn.Linear as it is."
         )
-    check_like("weight", weight, "[V, H]", weight.shape, hidden)
     if bias is not None:
         check_float("bias", bias)
-        check_like("bias", bias, "[V]", weight.shape[:1], hidden)
-
-
-def autocast_dtype(value: Tensor) -> torch.dtype | None:
-    """The dtype in which autocast would multiply ``value``, or None if it would leave it alone."""
-    device = value.device.type
-    if value.dtype == torch.float64 or value.is_meta or not torch.is_autocast_enabled(device):
-        return None
-    return torch.get_autocast_dtype(device)
+        check_shape("bias", bias, "[V]", weight.shape[:1])

@@ -1,22 +1,21 @@
 """The whole distribution over the extended vocabulary."""
 
 from math import inf
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from scatterzoo.layers._checks import working_dtype
+from scatterzoo.layers._checks import as_int, working_dtype
 from scatterzoo.layers._copy.arguments import (
-    autocast_dtype,
     check_decoder_output,
+    check_devices,
     check_source_ids,
     checked_source,
 )
 from scatterzoo.layers._copy.shares import exp_, log_shares
-from scatterzoo.layers._modes import is_eager
+from scatterzoo.layers._modes import autocast_dtype, is_eager
 
 
 def copy_log_probs(
@@ -50,9 +49,17 @@ def copy_log_probs(
     tensor([[[0.2500, 0.5000, 0.2500, 0.0000]]])
     """
     check_decoder_output("vocab_logits", vocab_logits, "[B, T, V]")
+    check_devices(
+        vocab_logits=vocab_logits,
+        copy_logits=copy_logits,
+        source_ids=source_ids,
+        gate_logits=gate_logits,
+        source_mask=source_mask,
+    )
     copy_logits, source_ids = checked_source(
         vocab_logits, copy_logits, source_ids, gate_logits, source_mask
     )
+    extended_size = as_int("extended_size", extended_size)
     _check_sizes(vocab_logits.shape[-1], extended_size)
     check_source_ids(source_ids, extended_size)
 
@@ -74,11 +81,6 @@ def copy_log_probs(
 def _check_sizes(words: int, extended_size: int) -> None:
     if words == 0:
         raise ValueError("vocab_logits must hold one word or more, got V = 0. Keep an end token.")
-    if not isinstance(extended_size, Integral | torch.SymInt):
-        raise TypeError(
-            f"extended_size must be an int, got {type(extended_size).__name__}. Use "
-            "int(extended_size)."
-        )
     if extended_size < words:
         raise ValueError(
             f"extended_size must be at least the vocabulary's size, {words}, got {extended_size}. "

@@ -1,22 +1,21 @@
 """The loss of the targets, without the distribution."""
 
-from contextlib import nullcontext
 from math import isfinite
 
 import torch
 from torch import Tensor
 
-from scatterzoo.layers._checks import check_choice, check_index, offender, working_dtype
+from scatterzoo.layers._checks import as_int, check_choice, check_index, offender, working_dtype
 from scatterzoo.layers._copy.arguments import (
-    autocast_dtype,
     check_decoder_output,
-    check_like,
+    check_devices,
     check_projection,
+    check_shape,
     check_source_ids,
     checked_source,
 )
 from scatterzoo.layers._copy.pieces import Steps, fused_loss, traceable_losses
-from scatterzoo.layers._modes import is_eager
+from scatterzoo.layers._modes import autocast_dtype, is_eager, without_autocast
 
 
 def copy_nll(
@@ -57,13 +56,23 @@ def copy_nll(
     """
     check_choice("reduction", reduction, ("mean", "sum", "none"))
     check_decoder_output("hidden", hidden, "[B, T, H]")
+    check_devices(
+        hidden=hidden,
+        weight=weight,
+        bias=bias,
+        copy_logits=copy_logits,
+        source_ids=source_ids,
+        targets=targets,
+        gate_logits=gate_logits,
+        source_mask=source_mask,
+    )
     check_projection(hidden, weight, bias)
     copy_logits, source_ids = checked_source(
         hidden, copy_logits, source_ids, gate_logits, source_mask
     )
     check_source_ids(source_ids)
     check_index("targets", targets)
-    check_like("targets", targets, "[B, T]", hidden.shape[:2], hidden)
+    check_shape("targets", targets, "[B, T]", hidden.shape[:2])
 
     # The three matrix products run in the dtype that linear would use, and all else in float32 up.
     lowered = autocast_dtype(hidden)
@@ -79,9 +88,9 @@ def copy_nll(
         (source_ids.unsqueeze(1) == targets.unsqueeze(-1)).flatten(0, 1),
         targets.flatten(),
     )
-    counted = steps.targets != ignore_index
+    counted = steps.targets != as_int("ignore_index", ignore_index)
     loss_of = _eager_loss if is_eager(hidden) else _traceable_loss
-    with torch.autocast(hidden.device.type, enabled=False) if lowered else nullcontext():
+    with without_autocast(hidden):
         loss = loss_of(steps, weight, bias, counted, reduction)
     if reduction == "none":
         loss = loss.view(targets.shape)

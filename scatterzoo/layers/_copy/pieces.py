@@ -11,7 +11,7 @@ from torch.nn.functional import linear, logsigmoid
 from torch.utils.checkpoint import checkpoint
 
 from scatterzoo.layers._copy.shares import exp_, gate_and_attention, log_shares
-from scatterzoo.layers._modes import is_unrecorded
+from scatterzoo.layers._modes import is_unrecorded, traced_gradients
 
 # A piece has enough steps to keep the matrix products efficient, and more if the logits stay small.
 _PIECE_STEPS = 256
@@ -103,33 +103,18 @@ class _FusedLoss(torch.autograd.Function):
         if ctx.scale is not None:
             grad = grad * ctx.scale
         if not is_unrecorded(grad):
-            gradients = _traceable_gradients(steps, weight, bias, wanted, grad)
+            counted = torch.ones_like(steps.targets, dtype=torch.bool)
+
+            def losses(weight: Tensor, bias: Tensor | None, *tensors: Any) -> Tensor:
+                return traceable_losses(Steps(*tensors), weight, bias, counted)
+
+            inputs = weight, bias, *steps
+            gradients = traced_gradients(losses, inputs, ctx.needs_input_grad[:7], grad)[:5]
         elif ctx.early:
             gradients = [None if value is None else value * grad for value in gradients]
         else:
             _, gradients = _sweep(steps, weight, bias, wanted, grad.expand(len(steps.targets)))
         return *gradients, None, None, None, None
-
-
-def _traceable_gradients(
-    steps: Steps, weight: Tensor, bias: Tensor | None, wanted: Sequence[bool], grad: Tensor
-) -> list[Tensor | None]:
-    """Gradients that can themselves be differentiated or batched."""
-    again = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # Fresh views stop each gradient at its own argument, even where one is made from another.
-        steps, weight = steps.map(lambda value: value.view_as(value)), weight.view_as(weight)
-        bias = None if bias is None else bias.view_as(bias)
-        losses = traceable_losses(
-            steps, weight, bias, torch.ones_like(steps.targets, dtype=torch.bool)
-        )
-    inputs = [
-        value
-        for value, want in zip((weight, bias, *steps[:3]), wanted, strict=True)
-        if want and value is not None
-    ]
-    found = iter(torch.autograd.grad(losses, inputs, grad.expand(losses.shape), create_graph=again))
-    return [next(found) if want else None for want in wanted]
 
 
 def _sweep(

@@ -5,29 +5,38 @@ import math
 import torch
 from torch import Tensor
 
-from scatterzoo.layers._sampling.arguments import is_eager, without_autocast
+from scatterzoo.layers._modes import is_eager, without_autocast
 
 
-def prefilter(x: Tensor, coords: Tensor, boundary: str) -> Tensor:
+def prefilter(x: Tensor, coords: Tensor, lost: Tensor | None, boundary: str) -> Tensor:
     """Blur each axis of each example with a tent as wide as the step between its samples.
 
     x [B, C, *size], finite coords [B, *out, D] with D output axes -> [B, C, *size]. A step of one
     pixel or less leaves the axis as it is. The width is a differentiable function of `coords`.
+    Points marked in `lost` [B, *out] have no say in it.
     """
     if x.numel() == 0 or coords.numel() == 0:
         return x
-    for dim, width in enumerate(_step_lengths(coords.to(x.dtype)).unbind(1), start=2):
+    for dim, width in enumerate(_step_lengths(coords.to(x.dtype), lost).unbind(1), start=2):
         x = _blur(x, dim, width.clamp(max=x.shape[dim]), wrap=boundary == "wrap")
     return x
 
 
-def _step_lengths(coords: Tensor) -> Tensor:
+def _step_lengths(coords: Tensor, lost: Tensor | None) -> Tensor:
     """[B, D]: how far along each input axis one output pixel reaches, and at least 1.
 
     That is the norm of a row of the warp's Jacobian. Its geometric mean over the output is taken,
     so that the far side of a perspective view does not decide for the whole image.
     """
-    planes = coords.movedim(-1, 1)  # [B, D, *out]
+    logs = _squared_steps(coords.movedim(-1, 1)).clamp(min=1).log()
+    if lost is None:
+        return (logs.mean(2) / 2).exp()
+    known = _squared_steps(torch.where(lost[:, None], torch.nan, 0.0)).isfinite()
+    return (logs.where(known, 0).sum(2) / known.sum(2).clamp(min=1) / 2).exp()
+
+
+def _squared_steps(planes: Tensor) -> Tensor:
+    """[B, D, *out] -> [B, D, cells]: each cell's squared steps, summed over the output axes."""
     dims = [dim for dim in range(2, planes.ndim) if planes.shape[dim] > 1]
     squared = planes.new_zeros(*planes.shape[:2], *[1] * (planes.ndim - 2))
     for dim in dims:
@@ -36,7 +45,7 @@ def _step_lengths(coords: Tensor) -> Tensor:
             if other != dim:
                 step = step.narrow(other, 0, step.shape[other] - 1)
         squared = squared + step.square()
-    return (squared.clamp(min=1).log().flatten(2).mean(2) / 2).exp()
+    return squared.flatten(2)
 
 
 def _blur(x: Tensor, dim: int, width: Tensor, wrap: bool) -> Tensor:

@@ -1,12 +1,12 @@
 """Checks and conversions that the sampling layers share."""
 
-import operator
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from scatterzoo.layers._checks import as_int
 
 Fill = float | Sequence[float] | Tensor
 
@@ -15,7 +15,7 @@ BOUNDARIES = ("constant", "border", "reflect", "wrap")
 
 
 def check_method(order: int, boundary: str) -> None:
-    if order not in ORDERS:
+    if as_int("order", order) not in ORDERS:
         raise ValueError(f"order must be 0 (nearest), 1 (linear) or 3 (cubic), got {order!r}.")
     if boundary not in BOUNDARIES:
         raise ValueError(
@@ -27,7 +27,7 @@ def check_method(order: int, boundary: str) -> None:
 def as_real(name: str, value: Any, like: Tensor | None = None) -> Tensor:
     """`value` as a real tensor. Plain numbers take the device and precision of `like`."""
     if not isinstance(value, Tensor):
-        dtype = torch.get_default_dtype() if like is None else working_dtype(like)
+        dtype = torch.get_default_dtype() if like is None else common_precision(like)
         try:
             return torch.as_tensor(value, dtype=dtype, device=None if like is None else like.device)
         except (TypeError, ValueError) as error:
@@ -44,11 +44,11 @@ def as_real(name: str, value: Any, like: Tensor | None = None) -> Tensor:
     return value
 
 
-def as_size(name: str, size: int | Sequence[int], ndim: int) -> tuple[int, ...]:
+def as_lengths(name: str, size: int | Sequence[int], ndim: int) -> tuple[int, ...]:
     """`size` as `ndim` lengths. One int stands for every axis."""
-    lengths = size if isinstance(size, Sequence) else [size] * ndim
+    lengths: Any = size if isinstance(size, Sequence) or getattr(size, "ndim", 0) else [size] * ndim
     try:
-        checked = tuple(n if isinstance(n, int) else operator.index(n) for n in lengths)
+        checked = tuple(as_int(name, n) for n in lengths)
     except TypeError as error:
         raise TypeError(f"{name} must hold whole numbers, got {size!r}.") from error
     if len(checked) != ndim or any(n < 0 for n in checked):
@@ -82,21 +82,6 @@ def batches_differ(batches: Sequence[int]) -> bool:
     return any(batch != sizes[0] for batch in sizes)
 
 
-def working_dtype(*tensors: Tensor) -> torch.dtype:
+def common_precision(*tensors: Tensor) -> torch.dtype:
     """Float32, or float64 if any of the tensors is."""
     return torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
-
-
-def without_autocast(tensor: Tensor) -> AbstractContextManager:
-    kind = tensor.device.type
-    return nullcontext() if kind == "meta" else torch.autocast(kind, enabled=False)
-
-
-def is_eager(tensor: Tensor) -> bool:
-    """Whether the tensor's values can be read: no compiler, tracer or torch.func is at work."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or tensor.is_meta
-    )

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from scatterzoo.layers._checks import check_float
+from scatterzoo.layers._checks import as_int, check_float
+from scatterzoo.layers._modes import is_eager
 from scatterzoo.layers._sampling import kernels, stencil
 from scatterzoo.layers._sampling.antialias import prefilter
 from scatterzoo.layers._sampling.arguments import (
     Fill,
     as_fill,
+    as_lengths,
     as_real,
-    as_size,
     check_method,
-    is_eager,
-    working_dtype,
+    common_precision,
 )
 
 _FARTHEST = 2.0**53  # no float tells pixels apart beyond this, and it still fits an int64
@@ -45,20 +45,21 @@ def interpolate_index(
     """
     check_float("x", x)
     check_method(order, boundary)
-    if not isinstance(dim, int):
+    if isinstance(dim, Sequence) or getattr(dim, "ndim", 0):
         raise TypeError(
             f"dim must be an int, got {type(dim).__name__}. The order is x, dim, index."
         )
+    dim = as_int("dim", dim)
     if not -x.ndim <= dim < x.ndim:
         raise IndexError(f"dim must name one of the {x.ndim} axes of x {list(x.shape)}, got {dim}.")
     dim %= x.ndim
     index = as_real("index", index, x)
     _check_not_hollow([x.shape[dim]], index)
 
-    dtype = working_dtype(x, index)
+    dtype = common_precision(x, index)
     position, lost = _finite(index.reshape(-1, 1), dtype)
     axis = stencil.Stencil(position[:, 0], x.shape[dim], order, boundary)
-    shape = (len(position), *[1] * (x.ndim - dim - 1))  # the points, laid along `dim`
+    shape = (position.shape[0], *[1] * (x.ndim - dim - 1))  # the points, laid along `dim`
     values = x.to(dtype)
     taps = [values.index_select(dim, tap) for tap in axis.index]
     if axis.inside is not None:
@@ -102,7 +103,11 @@ def sample(
     check_method(order, boundary)
     coords = as_real("coords", coords, x)
     size = x.shape[2:]
-    if not size or coords.ndim < 2 or (coords.shape[0], coords.shape[-1]) != (len(x), len(size)):
+    if (
+        not size
+        or coords.ndim < 2
+        or (coords.shape[0], coords.shape[-1]) != (x.shape[0], len(size))
+    ):
         raise ValueError(
             "x must be [B, C, *size] and coords [B, *out, D], with the same B and D = len(size); "
             f"got x {list(x.shape)} and coords {list(coords.shape)}. Add a missing axis with "
@@ -115,13 +120,13 @@ def sample(
         )
     _check_not_hollow(size, coords)
 
-    dtype = working_dtype(x, coords)
+    dtype = common_precision(x, coords)
     image = x.to(dtype)
     coords, lost = _finite(coords, dtype)
     fill = as_fill(fill, image)
     if antialias:
-        image = prefilter(image, coords, boundary)
-    path = kernels if kernels.supports(image, coords, size, order, fill) else stencil
+        image = prefilter(image, coords, lost, boundary)
+    path = kernels if kernels.supports(image, coords, size, order) else stencil
     result = path.pull(image, coords, order, boundary, fill)
     if lost is not None:
         result = result.masked_fill(lost[:, None], torch.nan)
@@ -163,10 +168,10 @@ def splat(
             f"values {list(values.shape)} and coords {list(coords.shape)}. Channels come second "
             "in values: use movedim(-1, 1) if yours are last."
         )
-    size = as_size("size", size, coords.shape[-1])
+    size = as_lengths("size", size, coords.shape[-1])
     _check_not_hollow(size, coords)
 
-    dtype = working_dtype(values, coords)
+    dtype = common_precision(values, coords)
     coords, lost = _finite(coords, dtype)
     path = kernels if kernels.supports(values, coords, size, order) else stencil
     result = path.push(values.to(dtype), coords, size, order, boundary)

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from scatterzoo.layers._sampling.arguments import (
+    as_lengths,
     as_real,
-    as_size,
     batches_differ,
-    working_dtype,
+    common_precision,
 )
 
 Size = int | Sequence[int]
@@ -29,7 +29,7 @@ def affine_coords(matrix: Tensor, size: Size) -> Tensor:
     matrix [B, D, D + 1] or [D, D + 1] -> coords [B or 1, *size, D].
     """
     matrix = as_matrix(matrix, square=False)
-    grid = pixel_grid(as_size("size", size, matrix.shape[2] - 1), matrix)
+    grid = pixel_grid(as_lengths("size", size, matrix.shape[2] - 1), matrix)
     return apply_affine(matrix, grid).movedim(1, -1)
 
 
@@ -39,7 +39,7 @@ def projective_coords(matrix: Tensor, size: Size) -> Tensor:
     matrix [B, D + 1, D + 1] or [D + 1, D + 1] -> coords [B or 1, *size, D].
     """
     matrix = as_matrix(matrix, square=True)
-    grid = pixel_grid(as_size("size", size, matrix.shape[2] - 1), matrix)
+    grid = pixel_grid(as_lengths("size", size, matrix.shape[2] - 1), matrix)
     return apply_projective(matrix, grid).movedim(1, -1)
 
 
@@ -63,14 +63,14 @@ def similarity_matrix(
         scale: Magnification, a number or [B].
         shift: Output pixels (down, right), [2] or [B, 2].
     """
-    source = as_size("input_size", input_size, 2)
-    target = source if output_size is None else as_size("output_size", output_size, 2)
+    source = as_lengths("input_size", input_size, 2)
+    target = source if output_size is None else as_lengths("output_size", output_size, 2)
     if isinstance(scale, int | float) and scale == 0:
         raise ValueError("scale must not be 0. It is the magnification: 1 keeps the size.")
     given = [value for value in (angle, scale, shift) if isinstance(value, Tensor)]
-    like = given[0].new_empty((), dtype=working_dtype(*given)) if given else torch.empty(())
+    like = given[0].new_empty((), dtype=common_precision(*given)) if given else torch.empty(())
     turn, zoom, move = (
-        as_real(name, value, like).to(working_dtype(like))
+        as_real(name, value, like).to(common_precision(like))
         for name, value in (("angle", angle), ("scale", scale), ("shift", shift))
     )
     batches = [shape[0] for shape in (turn.shape, zoom.shape, move.shape[:-1]) if shape]
@@ -103,7 +103,7 @@ def off_image_share(coords: Tensor, size: Size) -> Tensor:
         raise ValueError(f"coords must be [B, *out, D], got {list(coords.shape)}.")
     inside = torch.ones_like(coords[..., 0], dtype=torch.bool)
     for plane, length in zip(
-        coords.unbind(-1), as_size("size", size, coords.shape[-1]), strict=True
+        coords.unbind(-1), as_lengths("size", size, coords.shape[-1]), strict=True
     ):
         inside = inside & (plane >= -0.5) & (plane <= length - 0.5)
     return (~inside)[..., None].flatten(1).float().mean(1)
@@ -154,4 +154,4 @@ def as_matrix(value: Any, square: bool) -> Tensor:
             else "[B, D, D + 1], so [B, 2, 3] for images. A [B, 3, 3] matrix is projective"
         )
         raise ValueError(f"matrix of shape {list(matrix.shape)} must be {rule}.")
-    return (matrix if matrix.ndim == 3 else matrix[None]).to(working_dtype(matrix))
+    return (matrix if matrix.ndim == 3 else matrix[None]).to(common_precision(matrix))

@@ -1,19 +1,19 @@
 """The fast path: `pull` and `push` on the kernels behind `grid_sample`.
 
 The backward kernel scatters its first argument into an image, so it is also `push`'s forward
-pass. The kernels have no dependable derivatives of their own: when a graph of the gradient is
-asked for, the general path supplies it.
+pass. The kernels have no dependable derivatives of their own: when the backward pass is
+differentiated or batched, the general path takes it over.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from scatterzoo.layers._modes import is_eager, is_unrecorded, traced_gradients
 from scatterzoo.layers._sampling import stencil
-from scatterzoo.layers._sampling.arguments import is_eager
 
 _INTERPOLATION = {0: 1, 1: 0, 3: 2}
 _PADDING = {"constant": 0, "border": 1, "wrap": 1, "reflect": 2}
@@ -23,9 +23,8 @@ _PADDING = {"constant": 0, "border": 1, "wrap": 1, "reflect": 2}
 _LONGEST_AXIS = 8192
 
 
-def supports(data: Tensor, coords: Tensor, size: Sequence[int], order: int, *others: Any) -> bool:
+def supports(data: Tensor, coords: Tensor, size: Sequence[int], order: int) -> bool:
     """Whether the kernels can serve this call."""
-    tensors = [t for t in (data, coords, *others) if isinstance(t, Tensor)]
     return (
         is_eager(data)
         and (len(size), order) in ((2, 0), (2, 1), (2, 3), (3, 0), (3, 1))
@@ -34,7 +33,6 @@ def supports(data: Tensor, coords: Tensor, size: Sequence[int], order: int, *oth
         and data.numel() > 0
         and coords.numel() > 0
         and all(2 <= length <= _LONGEST_AXIS for length in size)
-        and all(forward_ad.unpack_dual(t).tangent is None for t in tensors)
     )
 
 
@@ -148,8 +146,13 @@ class _Pull(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, coords, image, grid = ctx.saved_tensors
         kernel, (wants_x, wants_coords, *_) = ctx.kernel, ctx.needs_input_grad
-        if torch.is_grad_enabled():
-            return *_traced_gradients(stencil.pull, kernel, grad, x, coords), None, None
+        if not is_unrecorded(grad):
+            general = partial(stencil.pull, order=kernel.order, boundary=kernel.boundary)
+            return (
+                *traced_gradients(general, (x, coords), (wants_x, wants_coords), grad),
+                None,
+                None,
+            )
         grad_x, slope = kernel.write(grad, image, grid, scatter=wants_x)
         return grad_x, kernel.per_pixel(slope, coords) if wants_coords else None, None, None
 
@@ -169,8 +172,13 @@ class _Push(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         values, coords, grid = ctx.saved_tensors
         kernel, (wants_values, wants_coords, *_) = ctx.kernel, ctx.needs_input_grad
-        if torch.is_grad_enabled():
-            gradients = _traced_gradients(stencil.push, kernel, grad, values, coords, kernel.size)
+        if not is_unrecorded(grad):
+            general = partial(
+                stencil.push, size=kernel.size, order=kernel.order, boundary=kernel.boundary
+            )
+            gradients = traced_gradients(
+                general, (values, coords), (wants_values, wants_coords), grad
+            )
             return *gradients, None, None, None
         image = kernel.pad(grad)
         grad_values = kernel.read(image, grid, coords) if wants_values else None
@@ -179,20 +187,3 @@ class _Push(torch.autograd.Function):
             _, slope = kernel.write(values, image, grid, scatter=False)
             grad_coords = kernel.per_pixel(slope, coords)
         return grad_values, grad_coords, None, None, None
-
-
-def _traced_gradients(
-    general: Callable[..., Tensor],
-    kernel: _Kernel,
-    grad: Tensor,
-    data: Tensor,
-    coords: Tensor,
-    *args: Any,
-) -> list[Tensor | None]:
-    """The gradients for `data` and `coords` by the general path, with a graph of their own."""
-    # Fresh views keep the two derivatives partial when one input was computed from the other.
-    inputs = [data.view_as(data), coords.view_as(coords)]
-    output = general(*inputs, *args, kernel.order, kernel.boundary)
-    wanted = [t for t in inputs if t.requires_grad]
-    found = iter(torch.autograd.grad(output, wanted, grad, create_graph=True))
-    return [next(found) if t.requires_grad else None for t in inputs]

@@ -6,13 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from scatterzoo.layers._modes import is_eager, without_autocast
 from scatterzoo.layers._sampling.arguments import (
+    as_lengths,
     as_real,
-    as_size,
     batches_differ,
-    is_eager,
-    without_autocast,
-    working_dtype,
+    common_precision,
 )
 from scatterzoo.layers._sampling.geometry import Planes, Size, compose, pixel_grid
 
@@ -74,10 +73,10 @@ def thin_plate_coords(
     bend less, and in the limit it is their best affine fit.
     """
     sources, targets = _as_point_pairs("points", output_points, input_points)
-    if smoothing < 0:
+    if not smoothing >= 0:
         raise ValueError(f"smoothing must be 0 or more, got {smoothing}.")
     _check_spline_points(sources, may_coincide=smoothing > 0)
-    grid = pixel_grid(as_size("size", size, sources.shape[2]), sources)
+    grid = pixel_grid(as_lengths("size", size, sources.shape[2]), sources)
     return apply_thin_plate(sources, targets - sources, grid, smoothing).movedim(1, -1)
 
 
@@ -99,7 +98,7 @@ def apply_thin_plate(
     with without_autocast(points):
         weights = (inverse[:, :, :count] @ _precise(moves)).to(points.dtype)  # [B, K + D + 1, D]
         scaled = (points.flatten(2) - centre.mT) / spread
-        piece = max(_PIECE // max(max(len(knots), len(points)) * count, 1), 1)
+        piece = max(_PIECE // max(max(knots.shape[0], points.shape[0]) * count, 1), 1)
         bases = (_spline_basis(knots, part) for part in scaled.split(piece, dim=2))
         # A basis shared by the batch loses that axis, which makes the product one matrix multiply.
         offsets = torch.cat([weights.mT @ basis.squeeze(0) for basis in bases], dim=2)
@@ -110,7 +109,7 @@ def _spline_basis(knots: Tensor, points: Tensor) -> Tensor:
     """knots [B, K, D], points [B, D, N] -> [B, K + D + 1, N]: r^2 log r, the point, and 1."""
     squared = (points[:, None] - knots[..., None]).square().sum(2)
     radial = 0.5 * squared * torch.where(squared > 0, squared, 1.0).log()
-    points = points.expand(len(radial), -1, -1)
+    points = points.expand(radial.shape[0], -1, -1)
     return torch.cat([radial, points, torch.ones_like(points[:, :1])], dim=1)
 
 
@@ -135,12 +134,12 @@ def _check_spline_points(points: Tensor, may_coincide: bool) -> None:
 def _as_point_pairs(noun: str, outputs: Any, inputs: Any) -> tuple[Tensor, Tensor]:
     like = next((value for value in (outputs, inputs) if isinstance(value, Tensor)), None)
     pair = as_real(f"output_{noun}", outputs, like), as_real(f"input_{noun}", inputs, like)
-    sources, targets = (p.to(working_dtype(*pair)) for p in pair)
+    sources, targets = (p.to(common_precision(*pair)) for p in pair)
     sources, targets = (p[None] if p.ndim == 2 else p for p in (sources, targets))
     if (
         sources.ndim != 3
         or sources.shape[1:] != targets.shape[1:]
-        or batches_differ([len(sources), len(targets)])
+        or batches_differ([sources.shape[0], targets.shape[0]])
     ):
         raise ValueError(
             f"output_{noun} and input_{noun} must pair up, each [B, K, D] or [K, D]; got "

@@ -5,20 +5,16 @@ every view is read from the original image, so nothing is cropped or blurred twi
 """
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from scatterzoo.layers._checks import check_float
+from scatterzoo.layers._modes import without_autocast
 from scatterzoo.layers._sampling import geometry
-from scatterzoo.layers._sampling.arguments import (
-    Fill,
-    as_size,
-    check_method,
-    without_autocast,
-    working_dtype,
-)
+from scatterzoo.layers._sampling.arguments import Fill, as_lengths, check_method, common_precision
 from scatterzoo.layers._sampling.functional import sample
 from scatterzoo.layers._sampling.landmarks import apply_thin_plate
 
@@ -99,7 +95,7 @@ class SpatialTransformer(nn.Module):
             ("steps", steps, 1),
             ("spline_points", spline_points, 2),
         ):
-            if not isinstance(value, int) or value < least:
+            if not isinstance(value, Integral) or value < least:
                 raise ValueError(f"{name} must be a whole number, {least} or more, got {value!r}.")
         if not zoom > 0:
             raise ValueError(f"zoom must be above 0 (1 shows the whole image), got {zoom!r}.")
@@ -120,8 +116,8 @@ class SpatialTransformer(nn.Module):
         self.regressors = nn.ModuleList(
             _Regressor(features, heads, counts[kind]) for kind in self.transforms
         )
-        self.size = None if size is None else as_size("size", size, 2)
-        self.heads, self.zoom, self.spline_points = heads, zoom, spline_points
+        self.size = None if size is None else as_lengths("size", size, 2)
+        self.heads, self.zoom, self.spline_points = int(heads), zoom, int(spline_points)
         self.order, self.boundary, self.antialias = order, boundary, antialias
         if isinstance(fill, Tensor) and not isinstance(fill, nn.Parameter):
             if fill.requires_grad:
@@ -236,7 +232,7 @@ class _Regressor(nn.Module):
                 f"localiser must return [{batch * views}, features={features}], got "
                 f"{list(found.shape)}. Set features to the number that it returns for one image."
             )
-        dtype = working_dtype(found, self.weight)
+        dtype = common_precision(found, self.weight)
         found = found.to(dtype).reshape(batch, views, features).expand(-1, heads, -1)
         with without_autocast(found):
             return torch.einsum("bnf,npf->bnp", found, self.weight.to(dtype)) + self.bias.to(dtype)

@@ -9,7 +9,7 @@ from typing import TypedDict, Unpack
 from torch import Tensor
 
 from scatterzoo.layers._checks import check_float
-from scatterzoo.layers._sampling.arguments import Fill, as_real, working_dtype
+from scatterzoo.layers._sampling.arguments import Fill, as_real, common_precision
 from scatterzoo.layers._sampling.functional import sample
 from scatterzoo.layers._sampling.geometry import (
     Size,
@@ -96,7 +96,7 @@ def warp_thin_plate(
 def _parameter(name: str, value: object, x: Tensor) -> Tensor:
     check_float("x", x)
     tensor = as_real(name, value, x)
-    return tensor.to(working_dtype(tensor, x))
+    return tensor.to(common_precision(tensor, x))
 
 
 def _matrix(value: Tensor, x: Tensor, square: bool) -> Tensor:
@@ -118,9 +118,9 @@ def _size(x: Tensor, size: Size | None) -> Size:
 
 
 def _warp(x: Tensor, coords: Tensor, options: Options) -> Tensor:
-    if len(coords) not in (1, len(x)):
+    if coords.shape[0] != x.shape[0] and coords.shape[0] != 1:
         raise ValueError(
-            f"There must be one transform, or one for each of the {len(x)} images, got "
-            f"{len(coords)}. To warp one image in many ways, expand its batch axis."
+            f"There must be one transform, or one for each of the {x.shape[0]} images, got "
+            f"{coords.shape[0]}. To warp one image in many ways, expand its batch axis."
         )
-    return sample(x, coords.expand(len(x), *coords.shape[1:]), **options)
+    return sample(x, coords.expand(x.shape[0], *coords.shape[1:]), **options)

@@ -5,18 +5,18 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from scatterzoo.layers._checks import check_choice, check_index, check_tensor, working_dtype
-from scatterzoo.layers._scatter import reductions
-from scatterzoo.layers._scatter.groups import Groups
-from scatterzoo.layers._scatter.indices import (
-    OUT_OF_RANGE,
-    OutOfRange,
+from scatterzoo.layers._checks import (
     as_int,
     as_size,
+    check_choice,
+    check_index,
     check_same_device,
-    infer_size,
-    resolve,
+    check_tensor,
+    working_dtype,
 )
+from scatterzoo.layers._scatter import reductions
+from scatterzoo.layers._scatter.groups import Groups
+from scatterzoo.layers._scatter.indices import OUT_OF_RANGE, OutOfRange, infer_size, resolve
 from scatterzoo.layers._scatter.reductions import Reduce, cast, check_reduce
 
 

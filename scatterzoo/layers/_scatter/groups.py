@@ -64,7 +64,10 @@ class Groups:
     def accumulate(self, values: Tensor, op: str, start: float) -> Tensor:
         """Fold each group into ``start`` with a reduction of ``torch.scatter_reduce``."""
         fold = Tensor.scatter_reduce_ if is_eager(values) else Tensor.scatter_reduce
-        return fold(self.full(values, start), self.dim, self.expanded(values), values, op)
+        out, slots = self.full(values, start), self.expanded(values)
+        if values.is_mps and not values.is_floating_point():  # it may lack integer min and max
+            return fold(out.cpu(), self.dim, slots.cpu(), values.cpu(), op).to(values.device)
+        return fold(out, self.dim, slots, values, op)
 
     def spread(self, out: Tensor) -> Tensor:
         """Give each value its slot's entry of ``out``. The adjoint of ``sum``."""
@@ -110,7 +113,7 @@ class Groups:
     def last_of_each(self) -> Tensor:
         """For each value, the position of the last of its group. Touches no other slot."""
         own, positions = self.of_slots(), self.positions()
-        if not is_eager(positions) or positions.ndim > 1:
+        if not is_eager(positions) or positions.ndim > 1 or positions.is_mps:
             return own.spread(self.last())
         table = positions.new_empty(self.size).scatter_(0, self.slots, positions)  # any member
         return own.spread(table.scatter_reduce_(0, self.slots, positions, "amax"))

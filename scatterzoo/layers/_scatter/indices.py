@@ -1,32 +1,12 @@
 """Sizes, and what happens to an index that is out of range."""
 
-import operator
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
 OutOfRange = Literal["raise", "drop", "clamp", "wrap"]
 OUT_OF_RANGE = get_args(OutOfRange)
-
-
-def as_int(name: str, value: Any) -> int:
-    """``value`` as an int. NumPy integers and one-element integer tensors count."""
-    if type(value) is int or isinstance(value, torch.SymInt):
-        return value  # type: ignore[return-value]
-    if not isinstance(value, bool) and hasattr(value, "__index__"):
-        try:
-            return operator.index(value)
-        except TypeError:
-            pass
-    raise TypeError(f"{name} must be an int, got {value!r}. Pass a whole number.")
-
-
-def as_size(name: str, value: Any) -> int:
-    size = as_int(name, value)
-    if size < 0:
-        raise ValueError(f"{name} must not be negative, got {size}. Pass the axis's real length.")
-    return size
 
 
 def infer_size(index: Tensor) -> int:
@@ -83,11 +63,3 @@ def resolve(
         ~outside.any(), f"{name} is out of range for {target}. Correct it, or set out_of_range."
     )
     return inside, None
-
-
-def check_same_device(name: str, value: Tensor, other_name: str, other: Tensor) -> None:
-    if value.device != other.device:
-        raise ValueError(
-            f"{name} must be on the device of {other_name}, {other.device}, got {value.device}. "
-            f"Use {name}.to({other_name}.device)."
-        )

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from scatterzoo.layers._checks import check_choice, check_index, check_tensor, working_dtype
-from scatterzoo.layers._scatter.groups import Groups
-from scatterzoo.layers._scatter.indices import (
-    OUT_OF_RANGE,
-    OutOfRange,
+from scatterzoo.layers._checks import (
     as_size,
+    check_choice,
+    check_index,
     check_same_device,
-    resolve,
+    check_tensor,
+    working_dtype,
 )
+from scatterzoo.layers._scatter.groups import Groups
+from scatterzoo.layers._scatter.indices import OUT_OF_RANGE, OutOfRange, resolve
 from scatterzoo.layers._scatter.reductions import Reduce, cast, check_reduce, reduce_groups
 
 

@@ -6,12 +6,25 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor
 
-from scatterzoo.layers._checks import check_choice, check_float, check_index, check_mask, offender
+from scatterzoo.layers._checks import (
+    check_choice,
+    check_float,
+    check_index,
+    check_mask,
+    check_same_device,
+    offender,
+)
 
 METHODS = ("sigmoid", "straight_through", "gumbel", "perturbed")
 
 
-def check_options(method: str, temperature: float, hard: bool, samples: int) -> None:
+def check_options(
+    method: str,
+    temperature: float,
+    hard: bool,
+    samples: int,
+    generator: torch.Generator | None = None,
+) -> None:
     check_choice("method", method, METHODS)
     if method == "straight_through" and not hard:
         raise ValueError(
@@ -30,6 +43,11 @@ def check_options(method: str, temperature: float, hard: bool, samples: int) -> 
         )
     if not isinstance(samples, Integral) or samples < 1:
         raise ValueError(f"samples must be an int, 1 or more, got {samples!r}.")
+    if generator is not None and not isinstance(generator, torch.Generator):
+        raise TypeError(
+            f"generator must be a torch.Generator or None, got {generator!r}. For a seed, pass "
+            "torch.Generator().manual_seed(seed)."
+        )
 
 
 def check_features(features: Tensor, scores: Tensor, k: int) -> None:
@@ -40,7 +58,7 @@ def check_features(features: Tensor, scores: Tensor, k: int) -> None:
             f"features must be [B, n, D] and scores [B, n], got {tuple(features.shape)} and "
             f"{tuple(scores.shape)}. Put the frames on axis 1, with one score each."
         )
-    _check_device("features", features, scores)
+    check_same_device("features", features, "scores", scores)
     if isinstance(k, Tensor):
         raise TypeError(
             "k must be an int, since every row returns k frames, got a tensor. For one k a row, "
@@ -58,7 +76,7 @@ def checked_choice(
     n = scores.shape[-1]
     if valid is not None:
         check_mask("valid", valid, "False at padding")
-        _check_device("valid", valid, scores)
+        check_same_device("valid", valid, "scores", scores)
         valid = _expanded("valid", valid, scores.shape, "one flag for each score")
 
     if isinstance(k, Tensor):
@@ -103,11 +121,3 @@ def _expanded(name: str, value: Tensor, shape: torch.Size, meaning: str) -> Tens
             f"Give {meaning}."
         )
     return value.expand(shape)
-
-
-def _check_device(name: str, value: Tensor, scores: Tensor) -> None:
-    if value.device != scores.device:
-        raise ValueError(
-            f"{name} must be on the device of scores, {scores.device}, got {value.device}. Use "
-            f"{name}.to(scores.device)."
-        )

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from scatterzoo.layers._checks import working_dtype
+from scatterzoo.layers._modes import without_autocast
 
 # Up to this many places, a matrix product beats a scatter, whose cost does not grow with k.
 _FEW_PLACES = 64
@@ -11,7 +12,7 @@ _FEW_PLACES = 64
 
 def chosen_positions(passed: Tensor, k: int) -> Tensor:
     """Where the running count ``[B, n]`` of chosen frames reaches 1 to ``k``."""
-    length_at_count = passed.new_zeros(len(passed), k + 1).scatter_add(
+    length_at_count = passed.new_zeros(passed.shape[0], k + 1).scatter_add(
         1, passed, torch.ones_like(passed)
     )
     return length_at_count[:, :k].cumsum(-1)
@@ -40,7 +41,7 @@ def assign(
         features, weights = features.where(valid.unsqueeze(-1), 0), weights.where(valid, 0)
         even = valid.to(weights.dtype) / valid.sum(-1, keepdim=True)
 
-    with torch.autocast("cpu" if features.is_meta else features.device.type, enabled=False):
+    with without_autocast(features):
         if k <= min(width, _FEW_PLACES):
             table = weights.new_zeros(batch, k, n).scatter(
                 1, place.unsqueeze(1), weights.unsqueeze(1)

@@ -48,7 +48,7 @@ def topk_mask(
     >>> topk_mask(torch.tensor([0.1, 2.0, -1.0, 0.7]), 2)
     tensor([0., 1., 0., 1.])
     """
-    check_options(method, temperature, hard, samples)
+    check_options(method, temperature, hard, samples, generator)
     k, valid = checked_choice(scores, k, valid)
     if scores.numel() == 0:
         return scores.clone()
@@ -99,12 +99,12 @@ def select_topk(
     >>> frames.tolist(), indices.tolist()
     ([[[11.0], [13.0]]], [[1, 3]])
     """
-    check_options(method, temperature, hard, samples)
+    check_options(method, temperature, hard, samples, generator)
     check_features(features, scores, k)
     count, valid = checked_choice(scores, k, valid)
-    if k == 0 or len(scores) == 0:
+    if k == 0 or scores.shape[0] == 0:
         nothing = features[:, :k] + scores[:, :k, None].to(features.dtype)
-        return nothing, scores.new_zeros((len(scores), k), dtype=torch.long)
+        return nothing, scores.new_zeros((scores.shape[0], k), dtype=torch.long)
 
     ranked, soft = _relax(
         scores, count, valid, method, temperature, hard, training, generator, samples

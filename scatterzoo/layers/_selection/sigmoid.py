@@ -17,6 +17,8 @@ _MAX_STEPS = 100
 
 def sigmoid_mask(scores: Tensor, k: Tensor, temperature: Tensor, valid: Tensor | None) -> Tensor:
     """``scores`` and ``valid`` are ``[..., n]``, ``k`` is ``[..., 1]``, ``temperature`` is 0-d."""
+    if not (is_eager(scores) and scores.detach().sum().isfinite()):
+        scores = comparable(scores, None)  # so that an infinite score gets no gradient
     if is_eager(scores) or torch.compiler.is_compiling():
         return _Mask.apply(scores, k, temperature, valid)
     return _with_derivatives(
