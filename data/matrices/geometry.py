@@ -17,7 +17,7 @@ from scatterzoo.layers import scatter, scatter_nd
 _CLOSEST = 0.3  # angstrom; no bond is half as short
 _RADIAL = 16  # shells in which each element's neighbours are counted
 _SHELLS, _ORDERS = 3, 4  # of the angular terms
-_CHANNELS = 6  # More elements than this are mixed, which bounds the number of angular terms.
+_CHANNELS = 6  # More elements are mixed into this many, to bound the angular terms.
 _CHUNK = 2000  # atoms at a time
 
 

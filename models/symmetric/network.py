@@ -196,6 +196,11 @@ class SymmetricRegressor(MatrixModel):
         if self.positive_definite == "none":
             self.offset.zero_()
             self.offset.copy_(self._refit_gain(sample, self._constant_forms(sample)))
+            return
+        assert sample.forms is not None
+        gain = _or_one(_rms(sample.forms)) / _or_one(_rms(self(sample)))
+        self.scale.mul_(gain.sqrt() if self.positive_definite == "square" else gain)
+        self.spread.mul_(gain)
 
     def _outputs(self, batch: Matrices) -> tuple[Tensor, Tensor]:
         """The entries of ``W``, or of ``A`` for a square."""

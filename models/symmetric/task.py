@@ -66,12 +66,16 @@ class FormTask(Task):
         self._sample = sample.take(range(min(len(sample), 256)))
 
     def inherit(self, source: Task) -> list[str]:
-        """Keep the trained network, but fit the units and offsets of its outputs afresh."""
-        baseline, self.baseline = self.baseline, None
+        """Keep the trained network, and refit its outputs if the new data is in other units."""
+        own_spread, own_baseline = float(self.model.spread), self.baseline
+        self.baseline = None
         notes = super().inherit(source)
-        self.baseline = baseline
+        self.baseline = own_baseline
         if self._sample is not None:
-            self.model.recalibrate(self._sample)
+            error = (self.model(self._sample) - self._sample.forms).square().mean().sqrt()
+            if error > 3 * own_spread:  # far worse than no network at all
+                self.model.recalibrate(self._sample)
+                notes.append("the scale and offsets of the outputs are refitted to the new data")
         return notes
 
     def loss(self, batch: Matrices) -> dict[str, Tensor]:
