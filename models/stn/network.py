@@ -58,7 +58,7 @@ class SpatialTransformerNetwork(nn.Module):
         channels, height, width = shape
         self.transform = transform
         self.view = scaled((height, width), view) if view else (height, width)
-        self.antialias = max(height, width) > 3 * max(self.view)  # Samples would skip strokes.
+        self.antialias = max(height, width) > 3 * max(self.view)  # or strokes get skipped
         self.groups = channels if per_channel else 1  # of channels that are transformed together
         self.register_buffer("mean", torch.zeros(()))
         self.register_buffer("deviation", torch.ones(()))
