@@ -157,7 +157,16 @@ def pair_quadratic_form(
             f"batch must have shape {tuple(i.shape)}, one entry for each pair, got "
             f"{tuple(batch.shape)}. If it has one for each node, use batch[pairs[:, 0]]."
         )
-    return scatter(terms, batch, -1, batch_size).to(dtype)
+    check_same_device("batch", batch, "values", values)
+    size = None if batch_size is None else as_size("batch_size", batch_size)
+    try:
+        return scatter(terms, batch, -1, size).to(dtype)
+    except IndexError:
+        smallest, largest = map(int, torch.aminmax(torch.func.debug_unwrap(batch)))
+        raise IndexError(
+            f"batch must be from 0 to batch_size - 1, got {smallest} to {largest} "
+            f"with batch_size={size}. Number the matrices from 0, and pad with the value 0."
+        ) from None
 
 
 class QuadraticFormLoss(nn.Module):

@@ -415,7 +415,7 @@ WRONG_CALLS = {
         "source_ids",
         lambda x: x.to("meta"),
         ValueError,
-        "must be on the device of hidden, cpu",
+        "device of hidden",
     ),
     "gate with an axis": ("gate_logits", lambda x: x[..., None], ValueError, "squeeze"),
     "one step": ("hidden", lambda x: x[:, 0], ValueError, "unsqueeze"),

@@ -17,6 +17,7 @@ from scatterzoo.layers import (
     homography_from_corners,
     off_image_share,
     projective_coords,
+    sample,
     similarity_matrix,
     thin_plate_coords,
     warp_affine,
@@ -220,6 +221,15 @@ class TestAntialias:
         assert_close(warp_similarity(x, **pose, antialias=True), warp_similarity(x, **pose))
         small = warp_similarity(torch.ones_like(x), 4, scale=0.25, antialias=True)
         assert_close(small, torch.ones_like(small))
+
+    @pytest.mark.parametrize("step", [1, 2])
+    def test_points_that_are_not_finite_do_not_change_the_blur(self, step):
+        image = torch.rand(1, 1, 16, 16)
+        coords = affine_coords(step * torch.eye(2, 3), 8)
+        holes = torch.rand(1, 8, 8, 1) < 0.2
+        found = sample(image, coords.masked_fill(holes, torch.nan), antialias=True)
+        expected = sample(image, coords, antialias=True).masked_fill(holes[None, ..., 0], torch.nan)
+        assert_close(found, expected, equal_nan=True)
 
     def test_the_blur_is_part_of_the_derivative(self):
         x = torch.rand(2, 1, 9, 10, dtype=torch.float64, requires_grad=True)

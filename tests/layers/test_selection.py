@@ -212,6 +212,13 @@ def test_padding_is_never_chosen_and_gets_no_gradient(method, filler):
         assert found.isfinite().all() and not found[~valid].any()
 
 
+def test_infinite_scores_that_share_a_place_get_no_gradient():
+    scores = torch.tensor([[-math.inf, -math.inf, 0], [math.inf] * 3], requires_grad=True)
+    mask = topk_mask(scores, 2, hard=False)
+    torch.testing.assert_close(mask, torch.tensor([[0.5, 0.5, 1], [2 / 3] * 3]))
+    assert not gradient(mask, scores).any()
+
+
 def test_a_padded_row_is_as_when_alone():
     scores, features = normal(2, 9), normal(2, 9, 3, seed=1)
     padded, _ = select_topk(features, scores, 2, valid=first([9, 5], 9))
