@@ -68,7 +68,7 @@ def _plain_rows(
     columns: Sequence[str], rows: Iterable[Sequence[Any] | Mapping[str, Any]]
 ) -> Iterator[list[Any]]:
     for row in rows:
-        cells = [row.get(name) for name in columns] if isinstance(row, Mapping) else list(row)
+        cells: list[Any] = list(map(row.get, columns) if isinstance(row, Mapping) else row)
         if len(cells) != len(columns):
             raise ValueError(f"A row has {len(cells)} values for the columns {list(columns)}.")
         yield [cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
