@@ -1,18 +1,17 @@
 """Layers that index, scatter, sample, select and copy, with true gradients. Needs torch alone."""
 
-from scatterzoo.layers._copy import copy_log_probs, copy_nll
-from scatterzoo.layers._sampling import (
-    SpatialTransformer,
-    Transformed,
+from scatterzoo.layers._copy.log_probs import copy_log_probs
+from scatterzoo.layers._copy.nll import copy_nll
+from scatterzoo.layers._sampling.functional import interpolate_index, sample, splat
+from scatterzoo.layers._sampling.geometry import (
     affine_coords,
-    homography_from_corners,
-    interpolate_index,
     off_image_share,
     projective_coords,
-    sample,
     similarity_matrix,
-    splat,
-    thin_plate_coords,
+)
+from scatterzoo.layers._sampling.landmarks import homography_from_corners, thin_plate_coords
+from scatterzoo.layers._sampling.transformer import SpatialTransformer, Transformed
+from scatterzoo.layers._sampling.warps import (
     warp_affine,
     warp_projective,
     warp_similarity,
