@@ -6,4 +6,4 @@ defaults:
 monitor: {metric: val/mae, mode: min}
 optimizer: {lr: 5.0e-3, weight_decay: 0.1}
 scheduler: {warmup: 0.03}
-trainer: {max_steps: 7000, val_check_interval: 1000}
+trainer: {max_steps: 5000, val_check_interval: 1000}

@@ -51,7 +51,7 @@ def from_arrays(
     check_size(f"A matrix of {source}", int(sizes.max()), limit, setting)
 
     real = np.arange(n) < sizes[:, None]  # [M, n]
-    listed = ((pairs >= 0) & (pairs < sizes[:, None, None])).all(-1)  # [M, P]
+    listed = (pairs.min(-1) >= 0) & (pairs.max(-1) < sizes[:, None])  # [M, P]
     owner, local = listed.nonzero()[0], np.broadcast_to(pairs, (count, width, 2))[listed]
     if len(np.unique((owner * n + local.min(1)) * n + local.max(1))) < len(local):
         raise UserError(f"{source}: pairs names an entry twice. (i, j) and (j, i) are one entry.")

@@ -22,11 +22,12 @@ _CHUNK = 2000  # atoms at a time
 
 
 def gaussians(distance: Tensor, count: int, low: float, high: float) -> Tensor:
-    """``[..., count]`` overlapping bumps, evenly spaced in log distance from ``low`` to ``high``."""
+    """``[..., count]`` bumps, evenly spaced in log distance from ``low`` to ``high``."""
     position = (distance / low).log() * ((count - 1) / math.log(high / low))
-    squares = (position[..., None] - torch.arange(count, device=distance.device)).square()
+    steps = torch.arange(count, dtype=distance.dtype, device=distance.device)
+    squares = (position[..., None] - steps).square_()
     # Tails end at exactly zero: subnormal numbers would slow a CPU down many times.
-    return squares.clamp(max=30).mul(-0.5).exp().sub(1e-6).relu()
+    return squares.clamp_(max=30).mul_(-0.5).exp_().sub_(1e-6).relu_()
 
 
 def fade(distance: Tensor, cutoff: float) -> Tensor:

@@ -1,9 +1,12 @@
 """What the readers of matrix files share: column names, feature names and the size limit."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+from scatterzoo.core.cells import is_missing
 from scatterzoo.core.errors import UserError
+from scatterzoo.core.tables import Row
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,16 @@ class Layout(NamedTuple):
         """What a model must know to read such files again."""
         names = {key: list(value) for key, value in self._asdict().items()}
         return {**names, "columns": asdict(columns), "has_diagonal": has_diagonal}
+
+
+def is_text(rows: Iterable[Row], column: str | int) -> bool:
+    """Whether a column holds remarks or the like: something, but not a digit."""
+    filled = False
+    for cell in (row[column] for row in rows):
+        if any(map(str.isdigit, cell)):
+            return False
+        filled = filled or not is_missing(cell)
+    return filled
 
 
 def check_size(where: str, size: int, limit: int | None, setting: str, unit: str = "nodes") -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from scatterzoo.core.cells import parse_dates, parse_numbers
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.tables import Row, Table, read_table
-from scatterzoo.data.matrices.layout import check_size
+from scatterzoo.data.matrices.layout import check_size, is_text
 
 YEAR = 252  # trading days
 HISTORY = 3 * YEAR  # rows that a forecast sees
@@ -105,11 +105,20 @@ def read_prices(
     asset, price = _first(table, _ASSETS, -1), _first(table, _PRICES, -1)
     if not rows or len(table.columns) < 2:
         raise UserError(f"{table.name} needs a column of dates, and prices in columns beside it.")
+    notes = []
     if long := asset >= 0 and price >= 0:
         columns = [price]
         assets, column = np.unique([row[asset].strip() for row in rows], return_inverse=True)
+    elif price >= 0 and ("open" in table or "volume" in table):
+        raise UserError(
+            f"{table.name} looks like one asset's daily quotes. Give a column of closing prices "
+            "for each asset, or add a column 'ticker' that names each row's asset."
+        )
     else:
-        columns = [k for k in range(len(table.columns)) if k != date]
+        others = [k for k in range(len(table.columns)) if k != date]
+        columns = [k for k in others if not is_text(rows, k)]
+        if ignored := [table.columns[k] for k in sorted(set(others) - set(columns))]:
+            notes.append(f"Columns of text are ignored: {_some(ignored)}.")
         assets, column = np.array([table.columns[k] for k in columns]), np.zeros(len(rows), int)
         for name in assets.tolist():
             table.find(name)  # refuses two columns of one name
@@ -131,7 +140,6 @@ def read_prices(
     else:
         values[position] = cells
 
-    notes = []
     if not long and (steps := np.diff(position)).min(initial=1) < 0:
         order = "newest first" if (steps < 0).all() else "out of order"
         notes.append(f"The rows were {order}, and are now sorted by date.")

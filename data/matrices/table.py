@@ -11,7 +11,7 @@ from torch import Tensor
 from scatterzoo.core.cells import is_missing, parse_numbers
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.tables import Row, Table, read_table
-from scatterzoo.data.matrices.layout import Columns, Layout, check_size
+from scatterzoo.data.matrices.layout import Columns, Layout, check_size, is_text
 from scatterzoo.data.matrices.ragged import Matrices
 
 
@@ -25,7 +25,7 @@ def read_pair_table(
     limit: int,
     setting: str,
 ) -> tuple[Matrices, Layout]:
-    """Read the features of ``layout``, else ``features``, else every column with no other job."""
+    """Read the features of ``layout``, else ``features``, else the other columns of numbers."""
     table = read_table(path, columns=[columns.matrix, columns.i, columns.j])
     groups: dict[str, list[Row]] = {}
     for row in table:
@@ -126,6 +126,7 @@ def _find_layout(
     """A column that is blank on all the rows of pairs, or of nodes, describes only the others."""
     if features is None:
         taken = {table.find(name) for name in astuple(columns) if name in table}
+        taken |= {k for k in range(len(table.columns)) if is_text(pair_rows + node_rows, k)}
         features = [name for k, name in enumerate(table.columns) if k not in taken]
     names = [table.columns[table.find(name)] for name in features]
     of_pairs, of_nodes = (

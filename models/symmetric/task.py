@@ -21,6 +21,7 @@ from scatterzoo.data.matrices.ragged import Matrices, chunks
 from scatterzoo.layers import gather_nd, scatter, symmetric_from_pairs
 from scatterzoo.models.symmetric import figures
 from scatterzoo.models.symmetric.baselines import Ridge, linear_design
+from scatterzoo.models.symmetric.figures import Shown
 from scatterzoo.models.symmetric.network import Definite, MatrixModel, SymmetricRegressor
 from scatterzoo.models.symmetric.predictions import Prediction, write_predictions
 
@@ -155,7 +156,7 @@ class FormTask(Task):
             return off, batch.entries
         return torch.cat([on, off]), torch.cat([batch.diagonal, batch.entries])
 
-    def _shown(self, one: Matrices) -> figures.Shown:
+    def _shown(self, one: Matrices) -> Shown:
         def corner(values: Tensor, pairs: Tensor) -> np.ndarray:
             inside = (pairs < figures.MOST_ROWS).all(1)
             size = min(len(one.nodes), figures.MOST_ROWS)
@@ -165,7 +166,7 @@ class FormTask(Task):
         if one.diagonal is not None and one.entries is not None:
             true = corner(torch.cat([one.diagonal, one.entries]), one.all_pairs)
         (ours,) = self.predictions(one)
-        return figures.Shown(ours.name, ours.labels, corner(ours.values, ours.pairs), true)
+        return Shown(ours.name, ours.labels, corner(ours.values, ours.pairs), true)
 
 
 def _sums(predicted: Tensor, true: Tensor, owner: Tensor, count: int) -> list[list[float]]:

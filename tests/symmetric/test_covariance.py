@@ -123,6 +123,7 @@ def test_other_layouts_give_the_same_prices(tmp_path):
     long = [f"{d},{a},{values[t, k]}" for k, a in enumerate("ABCD") for t, d in enumerate(DAYS)]
     for content in (
         text(values).replace(",", ";").replace(".", ","),
+        text(values).replace("\n", ",checked\n"),
         "\n".join(["date,Ticker,Adj Close", *long]),
         text(values, slice(None, None, -1)),
     ):
@@ -162,6 +163,8 @@ def test_what_cannot_work_is_refused(task, build, tmp_path):
     path = tmp_path / "p.csv"
     with pytest.raises(UserError, match="line 4: 2020-01-02 repeats the date of .*line 3"):
         read(path, text(walk()).replace("2020-01-03", "2020-01-02"))
+    with pytest.raises(UserError, match="one asset's daily quotes"):
+        read(tmp_path / "q.csv", text(walk()).replace("A,B,C,D", "Open,High,Low,Close"))
     with pytest.raises(UserError, match="4 assets, above the limit of 3. Raise max_assets"):
         read(path, text(walk()), limit=3)
     with pytest.raises(UserError, match="longer history"):

@@ -27,6 +27,7 @@ SAVED = {
     "clean": TABLE.encode(),
     "semicolons": TABLE.replace(",", ";").replace(".", ",").encode("cp1252"),
     "utf16": ("My pairs\n\n" + TABLE).replace("\n", "\r\n").encode("utf-16"),
+    "remarks": TABLE.replace("\n", ",checked\n").encode(),
     "gzip": gzip.compress(TABLE.replace("matrix,i", "Matrix, I").encode()),
 }
 
