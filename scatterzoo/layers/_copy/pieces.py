@@ -98,7 +98,8 @@ class _FusedLoss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
-        weight, bias, steps, gradients = *saved[:2], Steps(*saved[2:7]), saved[7:]
+        weight, bias = saved[:2]
+        steps, gradients = Steps(*saved[2:7]), saved[7:]
         wanted = ctx.needs_input_grad[:5]
         if ctx.scale is not None:
             grad = grad * ctx.scale
@@ -157,6 +158,7 @@ def _sweep(
             to_weight.addmm_(logits.T, piece.hidden)
         elif to_weight is not None:
             to_weight.add_(logits.T @ piece.hidden)
+    by_step: list[tuple[bool, list[Any]]]
     by_step = [(want_hidden, to_hidden), (want_copy, to_copy), (want_gate, to_gate)]
     return _joined(losses), [
         to_weight,

@@ -44,9 +44,14 @@ def as_real(name: str, value: Any, like: Tensor | None = None) -> Tensor:
     return value
 
 
+def is_many(value: object) -> bool:
+    """Whether `value` is a sequence or an array, not a single number."""
+    return isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
+
+
 def as_lengths(name: str, size: int | Sequence[int], ndim: int) -> tuple[int, ...]:
     """`size` as `ndim` lengths. One int stands for every axis."""
-    lengths: Any = size if isinstance(size, Sequence) or getattr(size, "ndim", 0) else [size] * ndim
+    lengths: Any = size if is_many(size) else [size] * ndim
     try:
         checked = tuple(as_int(name, n) for n in lengths)
     except TypeError as error:

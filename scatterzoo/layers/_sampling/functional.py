@@ -16,6 +16,7 @@ from scatterzoo.layers._sampling.arguments import (
     as_real,
     check_method,
     common_precision,
+    is_many,
 )
 
 _FARTHEST = 2.0**53  # no float tells pixels apart beyond this, and it still fits an int64
@@ -45,7 +46,7 @@ def interpolate_index(
     """
     check_float("x", x)
     check_method(order, boundary)
-    if isinstance(dim, Sequence) or getattr(dim, "ndim", 0):
+    if is_many(dim):
         raise TypeError(
             f"dim must be an int, got {type(dim).__name__}. The order is x, dim, index."
         )
