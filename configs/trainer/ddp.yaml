@@ -1,4 +1,4 @@
-# Two processes: on two GPUs if there are any, else on the CPU.
+# Two processes: on CUDA if there is any, else on the CPU.
 defaults:
   - default
 

@@ -1,4 +1,4 @@
-# One device: a GPU if there is one, else the CPU.
+# One device: a CUDA GPU if there is one, else the CPU.
 accelerator: auto
 devices: 1
 num_nodes: 1
@@ -6,7 +6,7 @@ strategy: auto
 precision: 32-true        # bf16-mixed, 16-mixed, or auto: bf16-mixed where the hardware has it
 max_steps: null           # training ends at whichever of these two comes first
 max_epochs: null
-val_check_interval: null  # steps between validations; null: once an epoch
+val_check_interval: null  # steps between validations, or a share of an epoch; null: once an epoch
 gradient_clip_val: null
 accumulate_grad_batches: 1
 log_every_n_steps: 20

@@ -13,6 +13,7 @@ from scatterzoo.app.terminal import say
 from scatterzoo.core import kinds, places, weights
 from scatterzoo.core.data import Data, derive_seed
 from scatterzoo.core.errors import UserError, nearest
+from scatterzoo.core.settings import names
 from scatterzoo.core.task import Task
 
 
@@ -27,6 +28,13 @@ def new_task(run: schema.Run, data: Data) -> Task:
     settings = dict(run.model)
     task_class = kinds.resolve(Task, _kind("model", settings))
     facts = data.facts
+    if foreign := [key for key in facts if key not in names(task_class)]:
+        raise UserError(
+            f"A {task_class.kind} model does not fit {data.kind} data: it has no use for "
+            f"{', '.join(foreign)}. Start from an experiment: `scatterzoo list` shows them."
+        )
+    if fixed := [key for key in facts if key in settings]:
+        raise UserError(f"model.{fixed[0]} comes from the data. Remove it from the config.")
     torch.manual_seed(derive_seed(run.seed, "weights"))
     task = task_class(**settings, **facts)
     with torch.no_grad():

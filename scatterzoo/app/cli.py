@@ -8,7 +8,7 @@ from pathlib import Path
 
 from scatterzoo import __version__
 from scatterzoo.app.request import Request
-from scatterzoo.app.terminal import Stopped, complain, tidy_warnings
+from scatterzoo.app.terminal import Stopped, complain, describe, say, tidy_warnings
 from scatterzoo.core.errors import UserError, nearest
 
 HELP = """\
@@ -64,7 +64,7 @@ def main(
         complain(str(stop))
         sys.exit(stop.status)
     except KeyboardInterrupt:
-        complain("Interrupted.")
+        say("Interrupted.")
         sys.exit(130)
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -72,7 +72,7 @@ def main(
     except (UserError, OSError) as error:
         if debug:
             raise
-        complain(f"error: {error}")
+        complain(describe(error))
         sys.exit(2 if isinstance(error, UserError) else 1)
 
 

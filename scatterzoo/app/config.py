@@ -1,7 +1,7 @@
 """From overrides to a plain dict, through Hydra, with its errors put in the user's terms."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,23 @@ from scatterzoo.core.errors import UserError, nearest
 Config = dict[str, Any]
 
 GROUPS = ("experiment", "model", "data", "optimizer", "scheduler", "trainer", "logger")
+PLACEMENT = ("accelerator", "devices", "num_nodes", "strategy")
+"""The trainer's settings that say where to run."""
 _DEFAULT_MODEL = "copynet"
 _PATHS = ("run_dir", "data_dir", "cache_dir", "init_from")
+_KIND_KEYS = {"model": "kind", "data": "kind", "optimizer": "name", "scheduler": "name"}
+_HABITS = {
+    "ckpt_path": "Use resume=RUN_DIR to go on with a run, and weights= to evaluate or predict.",
+    "device": "Use trainer=cpu, trainer=gpu or trainer=mps.",
+    "trainer.check_val_every_n_epoch": "Use trainer.val_check_interval, which may span epochs.",
+    "trainer.default_root_dir": "Use run_dir.",
+    "trainer.fast_dev_run": "For a quick trial, use trainer.max_steps=1 test=false.",
+    "trainer.gpus": "Use trainer.devices.",
+    "trainer.limit_test_batches": "Use test=false, or give a smaller test set.",
+    "trainer.limit_train_batches": "Use trainer.max_steps, or give a smaller training set.",
+    "trainer.limit_val_batches": "Raise trainer.val_check_interval, or give a smaller val set.",
+}
+"""What to do instead, for settings that users of Lightning will try."""
 
 
 def compose(request: Request) -> Config:
@@ -31,7 +46,7 @@ def compose(request: Request) -> Config:
         composed = hydra.compose("config", overrides, return_hydra_config=True)
         with open_dict(composed):
             choices = composed.pop("hydra").runtime.choices
-        return plain(composed, choices)
+        return plain(composed, choices, overrides)
 
 
 def hydra_overrides(request: Request) -> list[str]:
@@ -47,7 +62,11 @@ def hydra_overrides(request: Request) -> list[str]:
         if group in pairs and re.fullmatch(r"[\w./,-]*", pairs[group]):
             for name in pairs[group].split(","):
                 choose(request, group, name)
-    overrides = [_override(key, value, request.multirun) for key, value in pairs.items()]
+    added = {key for key in request.added() if key not in GROUPS and "/" not in key}
+    overrides = [
+        "++" * (key in added and key not in _HABITS) + _override(key, value, request.multirun)
+        for key, value in pairs.items()
+    ]
     return [*overrides, *_search_path(request)]
 
 
@@ -74,6 +93,8 @@ def _override(key: str, value: str, sweeping: bool) -> str:
     word = f"{key}={value}"
     if key.startswith("~") and not value:
         return key
+    if key in _PATHS and not value:
+        raise UserError(f"{key}= has no value. Give one, or leave it out.")
     try:
         parsed = OverridesParser.create().parse_override(word)
     except (OverrideParseException, HydraException):
@@ -117,22 +138,63 @@ def _explain(error: Exception, overrides: list[str]) -> str:
         groups = [o.split(",")[0] for o in overrides if o.partition("=")[0] in GROUPS]
         groups += [o for o in overrides if o.startswith("hydra.searchpath")]
         known = _flatten(OmegaConf.to_container(hydra.compose("config", groups)))
-        return _unknown(unknown[1], [*known, *GROUPS, "resume"])
+        key = unknown[1]
+        if key in known:  # The value is a dict, and the fault is in one of its keys.
+            key = getattr(error.__cause__, "full_key", None) or key
+        return _unknown(key, [*known, *GROUPS, "resume"])
     return str(error).split("\nConfig search path")[0].strip()
+
+
+def refuse_unknown(keys: Iterable[str], known: list[str]) -> None:
+    for key in keys:
+        if key not in known:
+            raise UserError(_unknown(key, known))
 
 
 def _unknown(key: str, known: list[str]) -> str:
     moved = [name for name in known if name.endswith(f".{key.rpartition('.')[2]}")]
     hint = f"Did you mean {' or '.join(moved)}?" if moved else nearest(key, dict.fromkeys(known))
-    return f"There is no setting {key}. {hint}"
+    return f"There is no setting {key}. {_HABITS.get(key, hint)}"
 
 
-def plain(config: DictConfig, choices: Mapping[str, str]) -> Config:
+def plain(config: DictConfig, choices: Mapping[str, str], overrides: Sequence[str]) -> Config:
     """``config`` as plain values, with interpolations resolved and the run named."""
-    config.name = config.name or choices["experiment"] or choices["model"]
+    experiment = choices["experiment"]
+    if "experiment" in config:
+        raise UserError(f"The first line of {experiment}.yaml must be: # @package _global_")
+    if experiment:
+        _drop_leftovers(config, choices, overrides)
+    config.name = config.name or experiment or choices["model"]
     if missing := sorted(OmegaConf.missing_keys(config)):
-        raise UserError(f"This experiment needs {' and '.join(f'{key}=...' for key in missing)}")
+        needs = " and ".join(f"{key}=..." for key in missing)
+        if experiment:
+            raise UserError(f"This experiment needs {needs}")
+        raise UserError(
+            f"model={choices['model']} has no experiment of its own. Add experiment=NAME (see "
+            f"`scatterzoo list`), or give {'' if choices['data'] else 'data=NAME and '}{needs}"
+        )
     return OmegaConf.to_container(config, resolve=True)  # type: ignore[return-value]
+
+
+def _drop_leftovers(
+    config: DictConfig, choices: Mapping[str, str], overrides: Sequence[str]
+) -> None:
+    """Forget what the experiment set for a part that the user has replaced by another kind.
+
+    Hydra alone would hand the experiment's Adam ``betas`` to ``optimizer=sgd``.
+    """
+    typed = Request(list(overrides)).pairs()
+    if not (replaced := [group for group in _KIND_KEYS if group in typed]):
+        return
+    search = [word for word in overrides if word.startswith("hydra.searchpath")]
+    usual = hydra.compose("config", [f"experiment={choices['experiment']}", *search])
+    fresh = hydra.compose("config", [*(f"{g}={choices[g]}" for g in replaced), *search])
+    for group in replaced:
+        if usual.get(group, {}).get(_KIND_KEYS[group]) != fresh[group].get(_KIND_KEYS[group]):
+            for key in set(config[group]) - set(fresh[group]):
+                if f"{group}.{key}" not in typed:
+                    with open_dict(config):
+                        del config[group][key]
 
 
 def group_config(request: Request, group: str, name: str, part: str | None = None) -> Config:
@@ -150,8 +212,7 @@ def apply(config: Config, pairs: Mapping[str, str]) -> None:
     This is for configs that come from files, which must not be able to call a resolver.
     """
     for key, value in pairs.items():
-        if key not in (known := _flatten(config)):
-            raise UserError(_unknown(key, known))
+        refuse_unknown([key], _flatten(config))
         *parents, last = key.split(".")
         section = config
         for parent in parents:

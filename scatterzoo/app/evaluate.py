@@ -8,9 +8,9 @@ from typing import Any, Literal
 from lightning_fabric import Fabric
 
 from scatterzoo.app import building, config, hardware, schema, scoring
-from scatterzoo.app.folder import new_folder
+from scatterzoo.app.folder import check_writable, new_folder
 from scatterzoo.app.request import Request
-from scatterzoo.app.terminal import print_metrics, say
+from scatterzoo.app.terminal import is_first_process, print_metrics, say
 from scatterzoo.core import weights
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.files import write_json
@@ -41,6 +41,9 @@ def command(request: Request) -> None:
         raise UserError(f"output={output} must end in one of {', '.join(_TABLES)}.")
     saved = weights.read(source)
     settings = _settings(request, saved)
+    examples = Path(output).expanduser() if output else None
+    if is_first_process():
+        _check_destination(settings, examples)
     saved.settings = settings.model
     task = saved.build()
     data = building.make_data(settings.data, settings.data_dir, settings.cache_dir)
@@ -58,12 +61,24 @@ def command(request: Request) -> None:
     metrics = scoring.with_intervals(task, results, settings.split)
     print_metrics(metrics)
     folder = settings.run_dir or new_folder("evaluate")
-    if (folder / "config.yaml").exists():
-        raise UserError(f"{folder} holds a training run. Choose another run_dir for the results.")
-    examples = Path(output) if output else folder / "examples.jsonl"
-    write_json(folder / "metrics.json", metrics)
+    examples = examples or folder / "examples.jsonl"
     _write_examples(examples, results)
+    write_json(folder / "metrics.json", metrics)
     say(f"The metrics are in {folder / 'metrics.json'}, and each example's result in {examples}")
+
+
+def _check_destination(settings: _Evaluation, examples: Path | None) -> None:
+    """Refuse, before the work is done, what would fail or overwrite something after it."""
+    if folder := settings.run_dir:
+        for name, what in [("config.yaml", "a training run"), ("metrics.json", "an evaluation")]:
+            if (folder / name).exists():
+                raise UserError(f"{folder} holds {what}. Choose another run_dir for the results.")
+    check_writable((folder or Path("runs", "evaluate")) / "metrics.json", "run_dir")
+    if examples:
+        check_writable(examples, "output")
+        for key, value in settings.data.items():
+            if isinstance(value, str) and Path(value).expanduser().resolve() == examples.resolve():
+                raise UserError(f"output={examples} would overwrite data.{key}. Choose another.")
 
 
 def _settings(request: Request, saved: weights.Saved) -> _Evaluation:
@@ -82,6 +97,12 @@ def _settings(request: Request, saved: weights.Saved) -> _Evaluation:
         "data": data,
         "trainer": config.group_config(request, "trainer", request.take("trainer") or "default"),
     }
+    for key in request.pairs():
+        if key.startswith("trainer.") and key.removeprefix("trainer.") not in config.PLACEMENT:
+            raise UserError(
+                f"{key} has no effect on evaluate, which works in float32. Of the trainer's "
+                f"settings it takes {', '.join(config.PLACEMENT)}."
+            )
     config.apply(settings, request.pairs())
     # A file that only training reads need not be named.
     data.update({key: None for key, value in data.items() if value == "???"})

@@ -1,9 +1,16 @@
 """A run's folder: claiming it, and what is where."""
 
+import hashlib
 import itertools
+import json
+import os
 import shlex
+import subprocess
+import sys
+import tempfile
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +20,24 @@ import filelock
 import yaml
 
 from scatterzoo.core.errors import UserError
-from scatterzoo.core.files import atomic_write
+from scatterzoo.core.files import atomic_write, write_json
+
+
+def check_writable(path: Path, setting: str) -> None:
+    """Refuse a path that could not be made, and name the setting that chose it."""
+    existing = next(folder for folder in path.absolute().parents if folder.exists())
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise UserError(
+            f"Cannot write in {existing}: {error.strerror}. Choose another {setting}."
+        ) from None
 
 
 def new_folder(name: str) -> Path:
     """Make ``runs/NAME/DATE-TIME``, with a number after it if another run got there first."""
     stem = Path("runs", name, time.strftime("%Y-%m-%d-%H%M%S")).absolute()
+    check_writable(stem, "run_dir")
     stem.parent.mkdir(parents=True, exist_ok=True)
     for number in itertools.count(1):
         path = stem if number == 1 else Path(f"{stem}-{number}")
@@ -28,6 +47,21 @@ def new_folder(name: str) -> Path:
             continue
         break
     return path
+
+
+def is_path(setting: object) -> bool:
+    """Whether a saved setting names a file or folder. Saved paths are absolute."""
+    return isinstance(setting, str) and Path(setting).is_absolute() and bool(Path(setting).name)
+
+
+def _fingerprint(path: Path) -> str:
+    """Of a file's content, or of the names and sizes of a folder's files."""
+    if path.is_file():
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    files = (file for file in path.rglob("[!.]*") if file.is_file())
+    listing = sorted((file.relative_to(path).as_posix(), file.stat().st_size) for file in files)
+    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -52,7 +86,12 @@ class RunFolder:
 
     @property
     def resume_command(self) -> str:
-        return f"scatterzoo train {shlex.quote(f'resume={self.path}')}"
+        """Through the user's own script, if there is one: it may be what defines the model."""
+        as_module = getattr(sys.modules["__main__"], "__spec__", None)
+        scripted = sys.argv[0].endswith(".py") and not as_module
+        words = [*(["python", sys.argv[0]] if scripted else ["scatterzoo"]), "train"]
+        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+        return join([*words, f"resume={self.path}"])
 
     def check_unused(self) -> None:
         if self.config.exists():
@@ -68,6 +107,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other runs out. The lock goes with the process, however that ends."""
+        check_writable(self.checkpoint, "run_dir")
         self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.checkpoint.with_name(".lock"))
         try:
@@ -86,6 +126,24 @@ class RunFolder:
         with atomic_write(self.config) as partial:
             partial.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8")
 
+    def watch_inputs(self, data: Mapping[str, Any]) -> None:
+        """Note the files that the ``data`` config names, and warn of those that have changed."""
+        record = self.checkpoint.with_name("inputs.json")
+        paths = {
+            key: Path(value) for key, value in data.items() if key != "test" and is_path(value)
+        }
+        now = {key: _fingerprint(path) for key, path in paths.items() if path.exists()}
+        before = json.loads(record.read_bytes()) if record.exists() else {}
+        for key in now:
+            if before.get(key, now[key]) != now[key]:
+                warnings.warn(
+                    f"data.{key} has changed since this run last read it. Training goes on with "
+                    f"{paths[key]} as it is now, and scores may not compare with earlier ones.",
+                    stacklevel=1,
+                )
+        if now:
+            write_json(record, now)
+
     def read_config(self) -> dict[str, Any]:
         """The config as plain YAML: no tags, interpolations or targets are acted on."""
         if not self.config.is_file():
@@ -94,6 +152,8 @@ class RunFolder:
             config = yaml.safe_load(self.config.read_bytes())
         except yaml.YAMLError as error:
             raise UserError(f"{self.config} is not plain YAML: {error}") from None
-        if not isinstance(config, dict):
+        if not isinstance(config, dict) or not all(
+            isinstance(config.get(section), dict) for section in ("data", "trainer")
+        ):
             raise UserError(f"{self.config} is not the config of a scatterzoo run.")
         return config

@@ -1,5 +1,6 @@
 """Devices, precision and agreement between processes."""
 
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,8 +9,10 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from lightning_fabric.plugins.environments import LightningEnvironment, SLURMEnvironment
 
 from scatterzoo.app import schema
+from scatterzoo.app.terminal import is_first_process
 from scatterzoo.core.errors import UserError
 
 T = TypeVar("T")
@@ -18,36 +21,93 @@ _PRECISION_NAMES = {32: "32-true", 16: "16-mixed", "bf16": "bf16-mixed"}
 
 def placement(trainer: schema.Trainer) -> dict[str, Any]:
     """The arguments that tell Lightning where to run."""
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    several = trainer.strategy != "auto"
-    accelerator: str = trainer.accelerator
-    if accelerator in ("auto", "gpu"):
-        usable = [name for name, found in available.items() if found]
-        fallback = "cpu" if accelerator == "auto" else "cuda"
-        accelerator = next((n for n in usable if not (n == "mps" and several)), fallback)
-    if not available.get(accelerator, True):
-        raise UserError(f"PyTorch finds no {accelerator} device on this machine. Use trainer=cpu.")
-    devices = trainer.devices
-    if accelerator == "cpu" and (isinstance(devices, list) or (devices != "auto" and devices < 1)):
-        raise UserError(f"On the CPU, trainer.devices is a number of processes, not {devices}.")
-    if accelerator == "cuda" and isinstance(devices, int) and devices > torch.cuda.device_count():
-        raise UserError(
-            f"trainer.devices is {devices}, but PyTorch finds {torch.cuda.device_count()}. "
-            "Lower it, or add trainer.accelerator=cpu."
-        )
+    accelerator = _accelerator(trainer)
+    devices = _devices(trainer, accelerator)
+    each = len(devices) if isinstance(devices, list) else devices
+    _check_launch(each, trainer.num_nodes)
+    # Left to itself, Lightning picks a DDP that fails when a step leaves a parameter unused.
+    several = trainer.strategy == "auto" and each * trainer.num_nodes > 1
     return {
         "accelerator": accelerator,
         "devices": devices,
         "num_nodes": trainer.num_nodes,
-        "strategy": trainer.strategy,
+        "strategy": "ddp_find_unused_parameters_true" if several else trainer.strategy,
+        "plugins": _slurm_plugins(),
     }
+
+
+def _accelerator(trainer: schema.Trainer) -> str:
+    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    name: str = trainer.accelerator
+    if name == "auto":  # Never MPS, which has no float64.
+        name = "cuda" if found["cuda"] else "cpu"
+    elif name == "gpu":
+        name = "mps" if found["mps"] else "cuda"
+    if not found.get(name, True):
+        raise UserError(f"PyTorch finds no {name} device on this machine. Use trainer=cpu.")
+    return name
+
+
+def _devices(trainer: schema.Trainer, accelerator: str) -> int | list[int]:
+    """How many devices each node uses, or which."""
+    devices = trainer.devices
+    if accelerator == "cpu":
+        if devices == "auto":
+            return 1
+        if isinstance(devices, list) or devices < 1:
+            raise UserError(f"On the CPU, trainer.devices is a number of processes, not {devices}.")
+        return devices
+    count = torch.cuda.device_count() if accelerator == "cuda" else 1
+    if devices == "auto" or devices == -1:
+        return count
+    wanted = devices if isinstance(devices, list) else range(devices)
+    if not wanted or not set(wanted) <= set(range(count)):
+        raise UserError(
+            f"trainer.devices is {devices}, but PyTorch finds {count} for {accelerator}. Change "
+            "it, or add trainer.accelerator=cpu."
+        )
+    return devices
+
+
+def launched() -> int:
+    """How many copies of this command torchrun or srun has started, on all nodes."""
+    torchrun = "TORCHELASTIC_RUN_ID" in os.environ
+    return int(os.environ.get("WORLD_SIZE" if torchrun else "SLURM_STEP_NUM_TASKS", "1"))
+
+
+def _check_launch(devices: int, nodes: int) -> None:
+    """Processes that disagree with the config would hang, or each train alone."""
+    copies, wanted = launched(), devices * nodes
+    if copies != wanted and (copies > 1 or "TORCHELASTIC_RUN_ID" in os.environ):
+        raise UserError(
+            f"The launcher started {copies} processes, but trainer.devices times trainer.num_nodes "
+            f"is {wanted}. Set trainer.devices to the number of processes on each node."
+        )
+    if copies == 1 and nodes > 1 and "NODE_RANK" not in os.environ:
+        raise UserError(f"trainer.num_nodes is {nodes}: start the command with torchrun or srun.")
+    if wanted == 1 and not is_first_process():
+        raise UserError(
+            "RANK, LOCAL_RANK, NODE_RANK or SLURM_PROCID says that this process is one of several, "
+            "but the config has one device. Unset the variable, or set trainer.devices."
+        )
+
+
+def _slurm_plugins() -> list[Any] | None:
+    """Lightning takes any SLURM job for one task a device, and would requeue it without resume=."""
+    if "SLURM_NTASKS" not in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:
+        return None
+    if launched() == 1:
+        return [LightningEnvironment()]
+    if "SLURM_NTASKS_PER_NODE" not in os.environ:
+        raise UserError("Ask SLURM for the tasks with --ntasks-per-node, not with --ntasks.")
+    return [SLURMEnvironment(auto_requeue=False)]
 
 
 def precision(trainer: schema.Trainer) -> Any:
     """The precision's name in Lightning. ``auto`` is bfloat16 only where it is not emulated."""
     if trainer.precision != "auto":
         return _PRECISION_NAMES.get(trainer.precision, trainer.precision)
-    accelerator = placement(trainer)["accelerator"]
+    accelerator = _accelerator(trainer)
     if accelerator == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
@@ -58,11 +118,16 @@ def precision(trainer: schema.Trainer) -> Any:
 @contextmanager
 def threads(count: int | None) -> Iterator[None]:
     before = torch.get_num_threads()
+    pinned = count and "OMP_NUM_THREADS" not in os.environ
+    if pinned:  # Without the variable, Lightning's launcher sets a count of its own.
+        os.environ["OMP_NUM_THREADS"] = str(count)
     torch.set_num_threads(count or before)
     try:
         yield
     finally:
         torch.set_num_threads(before)
+        if pinned:
+            del os.environ["OMP_NUM_THREADS"]
 
 
 def describe(device: torch.device) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 import yaml
 
 from scatterzoo.app import config
-from scatterzoo.app.folder import RunFolder
+from scatterzoo.app.folder import RunFolder, is_path
 from scatterzoo.app.request import Request
 from scatterzoo.core.errors import UserError
 
@@ -49,17 +49,20 @@ def _resumed(run_dir: str, request: Request) -> config.Config:
     folder = RunFolder(path.parents[1] if path.suffix == ".ckpt" and path.is_file() else path)
     settings = {**folder.read_config(), "run_dir": str(folder.path)}
     pairs = request.pairs()
+    files = [f"data.{key}" for key, value in settings["data"].items() if is_path(value)]
+    changeable = [*_FREE_ON_RESUME, *files]  # The files may have moved.
     for key in pairs:
-        if not any(key == free or key.startswith(f"{free}.") for free in _FREE_ON_RESUME):
+        if not any(key == free or key.startswith(f"{free}.") for free in changeable):
             raise UserError(
-                f"{key} cannot change on resuming; {', '.join(_FREE_ON_RESUME)} can. To train "
-                "these weights with other settings, start a new run with init_from."
+                f"{key} cannot change on resuming; {', '.join(changeable)} can. To train these "
+                "weights with other settings, start a new run with init_from."
             )
+    settings["trainer"].setdefault("max_time", None)
     if "logger" in pairs:
         settings["logger"] = config.group_config(request, "logger", pairs.pop("logger"))
     if "trainer" in pairs:  # Only where to run: the recipe's length and clipping stay.
         chosen = config.group_config(request, "trainer", pairs.pop("trainer"))
-        for key in ("accelerator", "devices", "num_nodes", "strategy"):
+        for key in config.PLACEMENT:
             settings["trainer"][key] = chosen[key]
     config.apply(settings, pairs)
     return settings

@@ -6,10 +6,13 @@ from typing import Any
 import torch
 
 from scatterzoo.app import config
+from scatterzoo.app.folder import check_writable
 from scatterzoo.app.request import Request
 from scatterzoo.core import places, weights
 from scatterzoo.core.errors import UserError
-from scatterzoo.core.settings import check
+from scatterzoo.core.settings import check, names
+
+_COMMON = ("weights", "input", "output", "device", "data_dir", "cache_dir")
 
 
 def command(request: Request) -> None:
@@ -24,6 +27,8 @@ def command(request: Request) -> None:
         raise UserError(f"input={input} does not exist.")
     if output and Path(output).resolve() == Path(input).resolve():
         raise UserError(f"output={output} would overwrite the input. Choose another path.")
+    if output and output != "-" and not Path(output).exists():
+        check_writable(Path(output), "output")
     device = _device(request.take("device"))
     folders = request.take("data_dir"), request.take("cache_dir")
 
@@ -33,6 +38,8 @@ def command(request: Request) -> None:
     config.apply({"model": saved.settings}, changes)
     task = saved.build().to(device)
     typed = {key: _value(value) for key, value in pairs.items() if key not in changes}
+    known = [*names(task.predict_file), *_COMMON, *(f"model.{key}" for key in saved.settings)]
+    config.refuse_unknown(typed, known)
     with places.using(*folders):
         task.predict_file(
             input, None if output == "-" else output, **check(task.predict_file, typed)

@@ -16,9 +16,9 @@ from scatterzoo.app import config, results
 from scatterzoo.app.folder import RunFolder
 from scatterzoo.app.request import Request
 from scatterzoo.app.terminal import say
-from scatterzoo.core.errors import UserError
+from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.files import atomic_write, write_json
-from scatterzoo.core.settings import Count, UserPath, check
+from scatterzoo.core.settings import Count, UserPath, check, names
 
 _MACHINE = ("data_dir", "cache_dir", "threads", "workers", "trainer.accelerator")
 
@@ -41,11 +41,14 @@ def command(request: Request) -> None:
     pairs = request.pairs()
     machine = [f"{key}={pairs.pop(key)}" for key in _MACHINE if key in pairs]
     varied = {key for row in table.rows.values() for key in row.over}
-    only = {key: pairs.pop(key).split(",") for key in varied if key in pairs}
+    only = {key: _listed(pairs.pop(key)) for key in varied if key in pairs}
+    for key, values in only.items():
+        offered = {str(value) for row in table.rows.values() for value in row.over.get(key, ())}
+        for value in set(values) - offered:
+            raise UserError(f"The table has no run with {key}={value}. {nearest(value, offered)}")
+    config.refuse_unknown(pairs, [*names(_Options), *_MACHINE, *varied])
     options = _Options(**check(_Options, pairs))
-    wanted = {
-        table.source(row) for row in (options.rows.split(",") if options.rows else table.rows)
-    }
+    wanted = {table.source(row) for row in (_listed(options.rows) if options.rows else table.rows)}
 
     records: dict[str, list[list[results.Record]]] = {}
     for key, row in table.rows.items():
@@ -69,6 +72,11 @@ def command(request: Request) -> None:
     print(text)
     if options.update:
         _paste(options.update, name, text)
+
+
+def _listed(text: str) -> list[str]:
+    """The items of ``a,b`` or ``[a, b]``."""
+    return [item.strip() for item in text.strip("[]").split(",")]
 
 
 def _run(settings: config.Config, overrides: list[str], stem: Path) -> results.Record:

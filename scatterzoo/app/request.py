@@ -8,6 +8,10 @@ from scatterzoo.core.errors import UserError
 _PACKAGED = Path(__file__).parents[1] / "configs"
 
 
+def _key(word: str) -> str:
+    return word.partition("=")[0].lstrip("+")
+
+
 @dataclass
 class Request:
     words: list[str] = field(default_factory=list)
@@ -17,22 +21,28 @@ class Request:
     show_config: bool = False
 
     def pairs(self) -> dict[str, str]:
-        """The words as keys and values. The value of a key that is given twice is the last."""
+        """The words as keys, without Hydra's ``+``, and values. Of a repeated key, the last."""
         for word in self.words:
             if "=" not in word and not word.startswith("~"):
                 raise UserError(
                     f"{word!r} is not of the form KEY=VALUE. Put quotes around a value that has "
                     "spaces in it."
                 )
-        return {key: value for key, _, value in (word.partition("=") for word in self.words)}
+        return {_key(word): word.partition("=")[2] for word in self.words}
+
+    def added(self) -> set[str]:
+        """The keys that were written with a ``+``, and so need not be in the config."""
+        return {_key(word) for word in self.words if word.startswith("+")}
 
     def take(self, key: str) -> str | None:
         """Remove ``key=...`` from the words, and return its value as it was typed."""
         value = self.pairs().get(key)
-        self.words = [word for word in self.words if word.partition("=")[0] != key]
+        self.words = [word for word in self.words if _key(word) != key]
+        if value == "":
+            raise UserError(f"{key}= has no value. Give one, or leave it out.")
         if value and len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
             return value[1:-1]  # Quoted for Hydra's sake.
-        return value
+        return None if value == "null" else value
 
     def choices(self, group: str) -> dict[str, Path]:
         """The files of a config group, by name."""

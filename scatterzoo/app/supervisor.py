@@ -1,5 +1,7 @@
 """What happens between optimizer steps: logging, validation, checkpoints and stopping."""
 
+import math
+import os
 import signal
 import threading
 import time
@@ -27,6 +29,7 @@ class Plan:
     """When things happen, in optimizer steps unless the name says otherwise."""
 
     steps: int
+    seconds: float
     epoch: int
     validate_every: int
     log_every: int
@@ -52,6 +55,7 @@ class Supervisor(Callback):
         self._logged: dict[str, list[torch.Tensor]] = defaultdict(list)
         self._signal = 0
         self._saving_seconds = 0.0
+        self._deadline = time.monotonic() + plan.seconds
         self._clock = time.monotonic(), time.process_time()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -79,7 +83,8 @@ class Supervisor(Callback):
         self.validation.update_average()
         self._bar.update(self._row, completed=step)
 
-        validating = step % self.plan.validate_every == 0 or step == self.plan.steps
+        late = self._out_of_time()
+        validating = step % self.plan.validate_every == 0 or step == self.plan.steps or late
         if validating or step % self.plan.log_every == 0:
             self._log_training(trainer)
         if validating:
@@ -93,7 +98,7 @@ class Supervisor(Callback):
             self.checkpoint(trainer)
         if stop:
             self._stop(trainer, stop)
-        trainer.should_stop = self.state.finished_early
+        trainer.should_stop = self.state.finished_early or late
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._close_bar()
@@ -129,6 +134,11 @@ class Supervisor(Callback):
             state.save(self.folder.checkpoint, self.state, self.task.state_dict(), self.description)
         self._saving_seconds = time.monotonic() - now[0]
 
+    def _out_of_time(self) -> bool:
+        if self.plan.seconds == math.inf:
+            return False
+        return bool(*hardware.highest([int(time.monotonic() >= self._deadline)], self.task.device))
+
     def _log_training(self, trainer: Trainer) -> None:
         means = {key: torch.stack(values).float().mean() for key, values in self._logged.items()}
         self._logged.clear()
@@ -145,6 +155,9 @@ class Supervisor(Callback):
     def _on_signal(self, kind: int, frame: object) -> None:
         if self._signal and kind == signal.SIGINT:
             raise KeyboardInterrupt  # A second Ctrl-C does not wait for the step to end.
+        if kind == signal.SIGINT and is_first_process():  # A handler must not re-enter print.
+            start = b"\n" if self._bar.disable else b"\r\x1b[K"  # The bar is drawn again below.
+            os.write(2, start + b"Stopping after this step. Press Ctrl-C again to stop at once.\n")
         self._signal = kind
 
     def _stop(self, trainer: Trainer, kind: int) -> None:

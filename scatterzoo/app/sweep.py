@@ -1,61 +1,132 @@
 """``--multirun``: Hydra's sweeper and launcher, with one run for each job."""
 
+import importlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from scatterzoo.app import config
+from scatterzoo.app import config, hardware
 from scatterzoo.app.building import inherit_architecture
-from scatterzoo.app.folder import RunFolder, new_folder
+from scatterzoo.app.folder import RunFolder, check_writable, new_folder
 from scatterzoo.app.request import Request
-from scatterzoo.app.terminal import say, tidy_warnings
+from scatterzoo.app.terminal import Stopped, describe, number, say, tidy_warnings
 from scatterzoo.app.training import train
+from scatterzoo.core import kinds
 from scatterzoo.core.errors import UserError
 
 
 def sweep(request: Request) -> None:
     """Job ``n`` runs in the folder ``n`` under ``run_dir``."""
-    if "slurm" in request.pairs().get("hydra/launcher", "") and not shutil.which("sbatch"):
+    launcher = request.pairs().get("hydra/launcher", "")
+    if "slurm" in launcher and not shutil.which("sbatch"):
         raise UserError("SLURM's sbatch is not on the PATH. Run this on the cluster's login node.")
     given = request.take("run_dir") or request.take("hydra.sweep.dir")
     overrides = config.hydra_overrides(request)
     root = Path(given).expanduser().absolute() if given else new_folder("sweep")
-    if (root / "multirun.yaml").exists():
+    if _has_jobs(root):
         raise UserError(f"{root} already holds a sweep. Choose another run_dir.")
+    check_writable(root / "multirun.yaml", "run_dir")
     overrides.append(f"hydra.sweep.dir={config.literal(str(root))}")
-    program = [sys.executable, *sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]]
-    job = partial(_job, program=program, chosen=list(request.pairs()))
-    with config.hydra_session(overrides):
-        hydra = GlobalHydra.instance().hydra
-        assert hydra is not None
-        hydra.multirun("config", job, overrides, with_log_configuration=False)
+    job = _Job(
+        program=[sys.executable, *sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]],
+        path=list(sys.path),
+        modules=kinds.modules(),
+        chosen=list(request.pairs()),
+    )
+    if "submitit" in launcher or "slurm" in launcher:
+        say(f"The jobs' own messages will be in {root / '.submitit'}")
+    try:
+        with config.hydra_session(overrides):
+            hydra = GlobalHydra.instance().hydra
+            assert hydra is not None
+            batches = hydra.multirun("config", job.run, overrides, with_log_configuration=False)
+    except UserError:
+        if not _has_jobs(root):  # A mistake leaves no folder behind.
+            (root / "multirun.yaml").unlink(missing_ok=True)
+            with suppress(OSError):
+                root.rmdir()
+        raise
+    say(f"The sweep is in {root}")
+    for result in (result for batch in batches or () for result in batch):
+        best = f"{result.cfg.monitor.metric} {number(result.return_value)}"
+        print(f"{result.hydra_cfg.hydra.job.num}  {best}  {' '.join(result.overrides)}")
 
 
-def _job(composed: DictConfig, program: list[str], chosen: list[str]) -> float | None:
-    """Returns the best validation value, for sweepers that optimise."""
-    hydra = HydraConfig.get()
-    folder = RunFolder(Path(hydra.runtime.output_dir))
-    settings = {**config.plain(composed, hydra.runtime.choices), "run_dir": str(folder.path)}
-    inherit_architecture(settings, chosen)
-    say(f"Job {hydra.job.num}: {' '.join(hydra.overrides.task)}")
-    requeued = "SLURM_JOB_ID" in os.environ and folder.config.exists()
-    if settings["trainer"]["devices"] == 1 or int(os.environ.get("SLURM_NTASKS", "1")) > 1:
-        with tidy_warnings():  # A launcher may have started this process.
-            metrics = train(settings, resume=requeued).metrics
-    else:
+def _has_jobs(root: Path) -> bool:
+    queued = (root / ".submitit").exists()
+    return (root / "multirun.yaml").exists() and (queued or any(root.glob("*/config.yaml")))
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What a job must know of the command that started the sweep, in whatever process it runs."""
+
+    program: list[str]
+    path: list[str]
+    modules: list[str]
+    """Those that define the user's own models and data."""
+    chosen: list[str]
+    """The keys on the command line."""
+
+    def run(self, composed: DictConfig) -> float | None:
+        """Returns the best validation value, for sweepers that optimise."""
+        sys.path += [folder for folder in self.path if folder not in sys.path]
+        for name in self.modules:
+            importlib.import_module(name)
+        hydra = HydraConfig.get()
+        say(f"Job {hydra.job.num}: {' '.join(hydra.overrides.task)}")
+        folder = RunFolder(Path(hydra.runtime.output_dir))
+        overrides = [*hydra.overrides.task, *hydra.overrides.hydra]
+        try:
+            with tidy_warnings():
+                settings = config.plain(composed, hydra.runtime.choices, overrides)
+                metrics = self._train({**settings, "run_dir": str(folder.path)}, folder)
+        except (UserError, OSError) as error:  # Hydra tells only of the first, after the last job.
+            say(describe(error))
+            with suppress(OSError):
+                folder.path.rmdir()
+            raise
+        return metrics.get(settings["monitor"]["metric"])
+
+    def _train(self, settings: config.Config, folder: RunFolder) -> dict[str, float]:
+        inherit_architecture(settings, self.chosen)
+        requeued = "SLURM_JOB_ID" in os.environ and folder.config.exists()
+        if settings["trainer"]["devices"] == 1 or hardware.launched() > 1:
+            return train(settings, resume=requeued).metrics
         # Lightning starts the other ranks by repeating the command, which must be this job's alone.
         if not requeued:
             folder.check_unused()
             folder.write_config(settings)
-        if subprocess.run([*program, "train", f"resume={folder.path}"], check=False).returncode:
-            raise UserError(f"The job in {folder.path} failed, and the sweep ends here.")
-        metrics = json.loads(folder.metrics.read_text("utf-8"))
-    return metrics.get(settings["monitor"]["metric"])
+        if _wait([*self.program, "train", f"resume={folder.path}"]):
+            raise UserError(f"The job in {folder.path} failed.")
+        return json.loads(folder.metrics.read_text("utf-8"))
+
+
+def _wait(command: list[str]) -> int:
+    """Run a command and return its status. If we are told to stop, it gets the time to save."""
+    process, received = subprocess.Popen(command), []
+
+    def pass_on(kind: int, frame: object) -> None:
+        received.append(kind)
+        if kind == signal.SIGTERM:  # The terminal sends Ctrl-C to every process itself.
+            process.terminate()
+
+    handlers = {kind: signal.signal(kind, pass_on) for kind in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        status = process.wait()
+    finally:
+        for kind, handler in handlers.items():
+            signal.signal(kind, handler)
+    if received:
+        raise Stopped("", 128 + received[0])
+    return status

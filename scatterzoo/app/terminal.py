@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 
-class Stopped(Exception):
-    """A run ended early on purpose, with its state saved."""
+class Stopped(BaseException):
+    """A run was told to stop. Not an ``Exception``, after which a sweep would go on."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -22,6 +22,14 @@ def complain(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
+def describe(error: Exception) -> str:
+    """An error as the user should read it, with its notes."""
+    text = str(error)
+    if isinstance(error, OSError) and error.strerror:
+        text = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return "\n".join([f"error: {text}", *getattr(error, "__notes__", ())])
+
+
 def say(message: str) -> None:
     """Print a message once, however many processes are running."""
     if is_first_process():
@@ -30,11 +38,8 @@ def say(message: str) -> None:
 
 def is_first_process() -> bool:
     """Whether this is global rank zero, going by what each launcher puts in the environment."""
-    if "RANK" in os.environ:  # torchrun
-        return os.environ["RANK"] == "0"
-    return all(
-        os.environ.get(key, "0") == "0" for key in ("LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
-    )
+    rank = "RANK" if "RANK" in os.environ else "SLURM_PROCID"  # torchrun may run under srun.
+    return all(os.environ.get(key, "0") == "0" for key in (rank, "LOCAL_RANK", "NODE_RANK"))
 
 
 @contextmanager

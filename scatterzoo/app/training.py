@@ -1,6 +1,8 @@
 """One training run, new or resumed, from its config to its metrics."""
 
 import math
+import os
+import signal
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -17,7 +19,7 @@ from scatterzoo.app.folder import RunFolder, new_folder
 from scatterzoo.app.guard import Guard, check_gradients
 from scatterzoo.app.optimization import Optimization
 from scatterzoo.app.supervisor import Plan, Supervisor
-from scatterzoo.app.terminal import is_first_process, print_metrics, say
+from scatterzoo.app.terminal import Stopped, is_first_process, print_metrics, say
 from scatterzoo.app.validation import Validation
 from scatterzoo.core import weights
 from scatterzoo.core.batches import TrainingBatches
@@ -43,8 +45,19 @@ def train(config: Config, *, resume: bool = False) -> Outcome:
             if first:
                 if not resume:
                     folder.check_unused()
-                folder.write_config(session.as_built(config, folder))
-            return session.complete(folder)
+                built = session.as_built(config, folder)
+                folder.write_config(built)
+                folder.watch_inputs(built["data"])
+            try:
+                return session.complete(folder)
+            except KeyboardInterrupt:
+                if not first:
+                    raise Stopped("", 0) from None
+                message = "Interrupted. Go on from the last checkpoint with:\n  "
+                raise Stopped(message + folder.resume_command, 130) from None
+            except OSError as error:
+                error.add_note(f"Once that is fixed, go on with:\n  {folder.resume_command}")
+                raise
 
 
 class _Session:
@@ -53,7 +66,10 @@ class _Session:
     def __init__(self, run: schema.Run, resume: bool) -> None:
         self.run = run
         if run.trainer.max_steps is None and run.trainer.max_epochs is None:
-            raise UserError("The run has no end. Set trainer.max_steps or trainer.max_epochs.")
+            raise UserError(
+                "The run has no end. Set trainer.max_steps or trainer.max_epochs, over which the "
+                "learning rate's schedule is spread."
+            )
         folder = RunFolder(run.run_dir) if run.run_dir else None
         if folder and not resume and is_first_process():
             folder.check_unused()
@@ -62,6 +78,8 @@ class _Session:
         self.data = building.make_data(run.data, run.data_dir, run.cache_dir)
         if resume and folder and folder.checkpoint.exists():
             saved, self.state = state.load(folder.checkpoint)
+            if run.trainer.max_steps is not None and run.trainer.max_steps < self.state.step:
+                raise UserError(f"The run is at step {self.state.step}, past trainer.max_steps.")
             self.data.use_facts(saved.facts)
             self.task = saved.build()
             say(f"Resuming from step {self.state.step}.")
@@ -75,9 +93,11 @@ class _Session:
             self.data.size("test")  # A missing file should not wait for the end of training.
         self._notes: list[str] = []
         self._tell_notes()
-        if run.check_gradients and self.state.step == 0 and is_first_process():
+        if self.state.step == 0 and is_first_process():
             self.task._steps = range(run.trainer.max_steps or 1)
-            check_gradients(self.task, first_batch)
+            self.validation.rehearse()
+            if run.check_gradients:
+                check_gradients(self.task, first_batch)
 
     def as_built(self, config: Config, folder: RunFolder) -> Config:
         """``config`` with its values checked and its paths absolute."""
@@ -128,6 +148,7 @@ class _Session:
             deterministic=settings.deterministic or None,
             logger=self._logger(folder),
             log_every_n_steps=settings.log_every_n_steps,
+            default_root_dir=os.devnull,  # Under SLURM, Lightning loads any hpc_ckpt found there.
             use_distributed_sampler=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
@@ -144,6 +165,7 @@ class _Session:
             sampler=range(steps.start * group, steps.stop * group),
             collate_fn=_as_it_is,
             num_workers=run.workers,
+            worker_init_fn=_ignore_interrupts,
             pin_memory=self.placement["accelerator"] == "cuda",
         )
         task._steps = steps
@@ -159,25 +181,45 @@ class _Session:
         guard = Guard(task, folder, run.seed, steps.start * group, settings.gradient_clip_val)
         trainer.callbacks += [guard, supervisor]  # type: ignore[attr-defined]
         say(f"Training {run.name} in {folder.path}")
-        trainer.fit(task, loader)
+        say(self._outline(trainer, plan))
+        try:
+            trainer.fit(task, loader)
+        except SystemExit as stop:  # Lightning's answer to Ctrl-C is to exit without a word.
+            if isinstance(stop.__context__, KeyboardInterrupt):
+                raise stop.__context__ from None
+            raise
 
         task.to(trainer.strategy.root_device)
         if not self.state.best_weights:  # No step was taken.
             supervisor.validate(trainer)
         if self.state.finished_early:
             say(f"Stopped early: no better {run.monitor.metric} in {self.state.stale} validations.")
+        elif self.state.step < plan.steps:
+            say(f"trainer.max_time is up. To train on:\n  {folder.resume_command}")
         return trainer
 
     def _plan(self, batches: TrainingBatches) -> Plan:
         settings = self.run.trainer
         epoch = batches.per_epoch / settings.accumulate_grad_batches
         by_epochs = None if settings.max_epochs is None else math.ceil(settings.max_epochs * epoch)
+        interval = settings.val_check_interval or 1.0  # As in Lightning, a float counts epochs.
         return Plan(
             steps=min(limit for limit in (settings.max_steps, by_epochs) if limit is not None),
+            seconds=schema.seconds(settings.max_time) if settings.max_time else math.inf,
             epoch=math.ceil(epoch),
-            validate_every=settings.val_check_interval or math.ceil(epoch),
+            validate_every=interval if isinstance(interval, int) else math.ceil(interval * epoch),
             log_every=settings.log_every_n_steps,
             checkpoint_seconds=self.run.checkpoint_seconds,
+        )
+
+    def _outline(self, trainer: Trainer, plan: Plan) -> str:
+        count = sum(tensor.numel() for tensor in self.task.parameters())
+        where = (
+            f"{trainer.world_size} x " * (trainer.world_size > 1) + self.placement["accelerator"]
+        )
+        return (
+            f"{count:,} parameters, {plan.steps:,} steps ({plan.epoch:,} an epoch), "
+            f"{trainer.precision} on {where}"
         )
 
     def _logger(self, folder: RunFolder) -> Any:
@@ -194,3 +236,8 @@ class _Session:
 
 def _as_it_is(batch: Any) -> Any:
     return batch
+
+
+def _ignore_interrupts(worker: int) -> None:
+    """Ctrl-C reaches the loader's workers too, and the step in hand still needs them."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -32,6 +32,7 @@ class Validation:
         self.task, self.data, self.state = task, data, state
         self.monitor, self.decay = monitor, decay
         self._shown = next(evaluation_batches(data, "val"))[1]
+        self._judge_patience()  # It may have been raised on resuming.
 
     @property
     def shown(self) -> Any:
@@ -64,8 +65,19 @@ class Validation:
                 state.best_weights = _copy(self.task.state_dict(), "cpu")
                 state.best_metrics, state.best_step = metrics, state.step
             self.take_snapshot()
-        state.finished_early = state.stale >= (self.monitor.patience or math.inf)
+        self._judge_patience()
         return metrics
+
+    def rehearse(self) -> None:
+        """Find a fault in the metrics, or a misspelt monitor, before training starts."""
+        with self.task.evaluating():
+            results = self.task.assess(self.shown, final=False)
+        if self.monitor.metric not in scoring.metrics(self.task, results, "val"):
+            # It may be a metric that needs examples from another batch.
+            batches = evaluation_batches(self.data, "val")
+            with self.task.evaluating():
+                results = [r for _, b in batches for r in self.task.assess(b, final=False)]
+            self._gain(scoring.metrics(self.task, results, "val"))
 
     def take_snapshot(self) -> None:
         with self.task.evaluating():
@@ -75,6 +87,9 @@ class Validation:
             if len(snapshots) == _MOST_SNAPSHOTS:
                 del snapshots[1::2]
             snapshots.append((self.state.step, move_data_to_device(snapshot, "cpu")))
+
+    def _judge_patience(self) -> None:
+        self.state.finished_early = self.state.stale >= (self.monitor.patience or math.inf)
 
     def _gain(self, metrics: dict[str, float]) -> float:
         key = self.monitor.metric

@@ -1,5 +1,6 @@
 """Writing a file so that it is either whole or absent."""
 
+import errno
 import json
 import os
 import uuid
@@ -16,16 +17,22 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
     An error, a full disk or a killed process leaves the earlier file whole.
     """
     path = Path(path)
-    if path.exists() and not path.is_file() and not path.is_dir():
+    special = path.exists() and not path.is_file() and not path.is_dir()
+    if special or path.parent.as_posix() in ("/dev", "/dev/fd"):
         yield path  # A pipe or a device such as /dev/stdout must be written, not replaced.
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    target = Path(os.path.realpath(path))  # A link stays a link.
+    partial = target.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(target)
+    except OSError as error:
+        if error.filename == str(partial) or error.errno in (errno.ENOSPC, errno.EDQUOT):
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

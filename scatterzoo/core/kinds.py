@@ -4,6 +4,7 @@ A file can only choose among the classes that the program has defined or that an
 offers as entry points. It never names a module.
 """
 
+import sys
 import tomllib
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -25,6 +26,11 @@ class Named(Configurable):
         super().__init_subclass__(**options)
         if "kind" in vars(cls):
             _defined[cls._group, cls.kind] = cls
+
+
+def modules() -> list[str]:
+    """The modules that have defined a kind so far, for another process of this program."""
+    return sorted({cls.__module__ for cls in _defined.values()} & set(sys.modules) - {"__main__"})
 
 
 def installed(group: str) -> dict[str, EntryPoint]:

@@ -73,6 +73,11 @@ def check(target: Callable[..., Any], values: Mapping[str, Any], prefix: str = "
     return _values(_parse(getattr(target, "__func__", target), values, prefix))
 
 
+def names(target: Callable[..., Any]) -> list[str]:
+    """The settings that ``check`` accepts for ``target``."""
+    return list(_parameters(getattr(target, "__func__", target)))
+
+
 def _values(parsed: pydantic.BaseModel) -> dict[str, Any]:
     return {name.removeprefix("field_"): value for name, value in parsed}
 
@@ -82,7 +87,11 @@ def _parse(target: Any, values: Mapping[str, Any], prefix: str) -> pydantic.Base
         return _schema(target).model_validate(dict(values))
     except pydantic.ValidationError as error:
         problems = (_describe(target, problem, prefix) for problem in error.errors())
-        raise UserError("\n".join(dict.fromkeys(problems))) from None
+        rules: dict[str, list[str]] = {}  # A value that fits no branch of a union has several.
+        for subject, rule in dict.fromkeys(problems):
+            rules.setdefault(subject, []).append(rule)
+        lines = (f"{subject} {' Or: '.join(broken)}" for subject, broken in rules.items())
+        raise UserError("\n".join(lines)) from None
 
 
 @functools.cache
@@ -116,31 +125,32 @@ def _hint(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
     # One at a time, since other parameters may name types that are imported for checkers alone.
     hint = Any if parameter.annotation is parameter.empty else parameter.annotation
     holder = SimpleNamespace(__annotations__={"hint": hint})
-    names = inspect.unwrap(function).__globals__
-    return typing.get_type_hints(holder, names, include_extras=True)["hint"]
+    scope = inspect.unwrap(function).__globals__
+    return typing.get_type_hints(holder, scope, include_extras=True)["hint"]
 
 
 def _keys(hints: Mapping[str, Any]) -> Iterator[str]:
     for name, hint in hints.items():
         yield name
         for option in (hint, *typing.get_args(hint)):
-            if dataclasses.is_dataclass(option):
+            if isinstance(option, type) and dataclasses.is_dataclass(option):
                 yield from (f"{name}.{key}" for key in _keys(typing.get_type_hints(option)))
 
 
-def _describe(target: Any, problem: Any, prefix: str) -> str:
+def _describe(target: Any, problem: Any, prefix: str) -> tuple[str, str]:
+    """What is wrong, and why or what to do."""
     known = list(_keys({name: hint for name, (hint, _) in _parameters(target).items()}))
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        return f"There is no setting {prefix}{key}. {nearest(key, known)}"
+        return f"There is no setting {prefix}{key}.", nearest(key, known)
     if problem["type"] == "missing":
-        return f"{prefix}{key} needs a value: add {prefix}{key}=..."
+        return f"{prefix}{key} needs a value:", f"add {prefix}{key}=..."
     while "." in key and key not in known:  # Drop list positions and the branches of a union.
         key = key.rpartition(".")[0]
     value, rule = problem["input"], problem["msg"].removeprefix("Value error, ")
-    message = f"{prefix}{key} is {value!r}: {rule[0].lower()}{rule[1:].rstrip('.')}."
+    message = f"{rule[0].lower()}{rule[1:].rstrip('.')}."
     if problem["type"] == "literal_error":
         choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         if (hint := nearest(value, choices)).startswith("Did"):
             message += f" {hint}"
-    return message
+    return f"{prefix}{key} is {value!r}:", message

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import warnings
 
 import pytest
@@ -12,6 +13,7 @@ import yaml
 import scatterzoo
 from scatterzoo.app import main
 from scatterzoo.core.errors import UserError
+from scatterzoo.core.settings import Count, UserPath, check
 from tests.support import ROOT, assert_same_tensors, metrics_of, weights_of
 
 
@@ -73,6 +75,48 @@ def test_the_best_validation_is_kept_and_patience_stops(train, command, baskets)
     assert metrics_of(folder / "again")["val/mae"] == metrics["val/mae"]
     command("train", f"resume={folder}")
     assert metrics_of(folder)["steps"] == 30
+    command("train", f"resume={folder}", "monitor.patience=3")
+    assert metrics_of(folder)["steps"] == 40
+
+
+@pytest.mark.parametrize(
+    ("interval", "steps"),
+    [("1", [1, 2, 3]), ("0.5", [7, 14]), ("1.0", [13, 26]), ("1e1", [10, 20])],
+)
+def test_a_validation_interval_counts_steps_or_epochs(train, baskets, capsys, interval, steps):
+    train(*baskets, f"trainer.val_check_interval={interval}", f"trainer.max_steps={steps[-1]}")
+    assert [int(n) for n in re.findall(r"step +(\d+)/", capsys.readouterr().err)] == steps
+
+
+def test_a_run_out_of_time_is_tested_and_can_go_on(train, command, baskets, trained):
+    folder = train(*baskets, "+trainer.max_time=00:00:00")
+    assert metrics_of(folder)["steps"] == 1
+    assert "test/mae" in metrics_of(folder)
+    command("train", f"resume={folder}", "trainer.max_time=01:00:00:00")
+    assert_same_tensors(weights_of(folder), weights_of(trained))
+
+
+def test_another_kind_of_part_drops_the_experiments_settings_for_the_old_one(command):
+    words = ["train", "--cfg", "experiment=copynet", "+optimizer.nesterov=true"]
+    config = yaml.safe_load(command(*words, "optimizer=sgd", "data=inflection", "+data.rules=3"))
+    assert config["optimizer"]["nesterov"]
+    assert "instances" not in config["data"]
+    assert config["data"]["rules"] == 3  # What the user typed stays, to be refused by name.
+    config = yaml.safe_load(command("train", "--cfg", "experiment=stn", "scheduler=constant"))
+    assert config["scheduler"] == {"name": "constant"}
+
+
+def test_a_model_and_data_that_do_not_fit(train, baskets, example, monkeypatch):
+    monkeypatch.setattr(example.Baskets, "learn_facts", lambda self: {"classes": 3})
+    with pytest.raises(UserError, match="basket_pricer model does not fit baskets data.*classes"):
+        train(*baskets)
+
+
+def test_a_mistake_beside_a_path_setting_is_explained():
+    def read(*, path: UserPath, limit: Count): ...
+
+    with pytest.raises(UserError, match="limit is 0"):
+        check(read, {"path": "a", "limit": 0})
 
 
 @pytest.mark.parametrize(
@@ -81,6 +125,7 @@ def test_the_best_validation_is_kept_and_patience_stops(train, command, baskets)
         (["trainer.max_epochs=2"], 26),
         (["trainer.max_epochs=2", "trainer.accumulate_grad_batches=2"], 13),
         (["trainer.max_steps=0"], 0),
+        (["trainer.max_steps=-1", "+trainer.max_epochs=3", "+experiment=baskets"], 39),
         (["trainer.precision=bf16-mixed", "logger=csv"], 30),
         (["optimizer=sgd", "scheduler=step"], 30),
         (["optimizer=adagrad", "scheduler=linear"], 30),
@@ -126,9 +171,17 @@ def test_evaluate_gives_the_score_again_and_each_example(command, trained, tmp_p
     assert mean == pytest.approx(metrics_of(trained)["test/mae"])
 
 
-def test_evaluate_leaves_a_runs_metrics_alone(command, trained):
-    with pytest.raises(UserError, match="holds a training run"):
-        command("evaluate", f"weights={trained}", f"run_dir={trained}")
+def test_evaluate_overwrites_neither_results_nor_its_data(command, trained, tmp_path):
+    command("evaluate", f"weights={trained}", f"run_dir={tmp_path}")
+    file = tmp_path / "test.csv"
+    for words, message in [
+        ([f"run_dir={trained}"], "holds a training run"),
+        ([f"run_dir={tmp_path}"], "holds an evaluation"),
+        ([f"data.examples={file}", f"output={file}"], "would overwrite data.examples"),
+        (["trainer.precision=16"], "no effect on evaluate"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            command("evaluate", f"weights={trained}", *words)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +221,14 @@ def test_any_path_works(command, baskets, tmp_path, monkeypatch, name):
         ("freeze=haed", "Did you mean head"),
         ("freeze=*", "nothing to train"),
         ("init_from=nowhere", "not a run folder"),
+        ("trainer.val_check_interval=1.5", "a share of an epoch"),
+        ("+trainer.max_time=90", "HH:MM:SS"),
+        ("+trainer.fast_dev_run=true", "trainer.max_steps=1"),
+        ("ckpt_path=last.ckpt", "resume=RUN_DIR"),
+        ("monitor={metrik:val/mae}", "no setting monitor.metrik"),
+        ("monitor.metric=val/mea", "Did you mean val/mae"),
+        ("resume=", "resume= has no value"),
+        ("data_dir=", "data_dir= has no value"),
         ("stray", "KEY=VALUE"),
         ("--seed=1", "without dashes"),
     ],
@@ -178,9 +239,16 @@ def test_a_mistake_gets_one_message_and_no_folder(command, baskets, tmp_path, mi
     assert not (tmp_path / "run").exists()
 
 
-def test_a_misspelt_monitor_lists_the_metrics(train, baskets):
-    with pytest.raises(UserError, match="Did you mean val/mae"):
-        train(*baskets, "monitor.metric=val/mea")
+def test_a_place_that_cannot_be_written_is_refused_at_once(command, baskets, trained, tmp_path):
+    (file := tmp_path / "a file").write_text("1\n")
+    for words in [
+        ["train", *baskets, f"run_dir={file}/run"],
+        ["train", "--multirun", *baskets, f"run_dir={file}/run"],
+        ["evaluate", f"weights={trained}", f"output={file}/each.csv"],
+        ["predict", f"weights={trained}", f"input={file}", f"output={file}/each.csv"],
+    ]:
+        with pytest.raises(UserError, match="Cannot write in .*a file"):
+            command(*words)
 
 
 def test_main_prints_a_mistake_without_a_traceback(capsys, monkeypatch):
@@ -243,12 +311,24 @@ def test_the_report_is_self_contained_and_escapes_text(train, baskets, example, 
 
 def test_a_sweep_runs_each_job_once(command, baskets, trained, tmp_path):
     root = tmp_path / "a sweep"
-    command("train", "--multirun", *baskets, "seed=0,1", "logger=none", f"run_dir={root}")
+    told = command("train", "--multirun", *baskets, "seed=0,1", "logger=none", f"run_dir={root}")
+    assert told.splitlines()[-2].startswith(f"0  val/mae {metrics_of(trained)['val/mae']:.4g}  ")
     seeds = [yaml.safe_load((root / n / "config.yaml").read_text())["seed"] for n in "01"]
     assert seeds == [0, 1]
     assert_same_tensors(weights_of(root / "0"), weights_of(trained))
     with pytest.raises(UserError, match="already holds a sweep"):
         command("train", "--multirun", *baskets, "seed=2,3", f"run_dir={root}")
+
+
+def test_a_sweep_can_be_corrected_and_outlives_a_bad_job(command, baskets, tmp_path, capsys):
+    words = ["train", "-m", *baskets, "trainer.max_steps=1", "logger=none", f"run_dir={tmp_path}"]
+    with pytest.raises(UserError, match="Did you mean model.width"):
+        command(*words, "model.widht=0,4")
+    with pytest.raises(UserError, match="model.width is 0"):
+        command(*words, "model.width=0,4")
+    told = capsys.readouterr().err
+    assert told.index("model.width is 0") < told.index("Job 1")
+    assert metrics_of(tmp_path / "1")["steps"] == 1
 
 
 def test_the_slurm_launcher_composes_and_needs_slurm(command, monkeypatch):
@@ -269,7 +349,6 @@ def test_every_experiment_composes(name):
     from scatterzoo.app import config, schema
     from scatterzoo.app.optimization import Optimization
     from scatterzoo.app.request import Request
-    from scatterzoo.core.settings import check
 
     parts = ("optimizer", "scheduler", "monitor", "trainer")
     sections = {part: config.group_config(Request(), "experiment", name, part) for part in parts}

@@ -51,7 +51,9 @@ def test_a_page_is_updated_in_place(reproduce, tmp_path):
     table = reproduce("run=false", f"update={page}")
     assert page.read_text() == f"Before\n<!-- table: prices -->\n{table}<!-- /table -->\nAfter\n"
     with pytest.raises(UserError, match="no row 'c'"):
-        reproduce("rows=c")
+        reproduce("rows=[a, c]")
+    with pytest.raises(UserError, match="no run with data.seed=7"):
+        reproduce("data.seed=7")
 
 
 def record(value, reach, seed=0):

@@ -3,6 +3,7 @@
 import errno
 import signal
 import time
+import warnings
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from scatterzoo.app import state
 from scatterzoo.app.folder import RunFolder, new_folder
 from scatterzoo.app.terminal import Stopped
 from scatterzoo.core.errors import UserError
+from scatterzoo.core.files import write_json
+from scatterzoo.core.settings import UserPath
 from tests.support import ROOT, assert_same_tensors, metrics_of, signal_at, weights_of
 
 
@@ -45,6 +48,62 @@ def test_a_run_stopped_again_and_again_ends_as_an_unbroken_one(
     command("train", *words)
     assert_same_run(tmp_path, train(*baskets, *extra))
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_a_second_ctrl_c_stops_at_once_and_says_how_to_go_on(command, baskets, trained, tmp_path):
+    handler = signal.getsignal(signal.SIGINT)
+    with (
+        signal_at(12, signal.SIGINT),
+        signal_at(12, signal.SIGINT),
+        pytest.raises(Stopped, match="(?s)Interrupted.*resume=") as stop,
+    ):
+        command("train", *baskets, f"run_dir={tmp_path}")
+    assert (saved_step(tmp_path), stop.value.status) == (10, 130)
+    assert signal.getsignal(signal.SIGINT) is handler
+    command("train", f"resume={tmp_path}")
+    assert_same_run(tmp_path, trained)
+
+
+def test_a_signal_ends_a_whole_sweep(command, baskets, tmp_path):
+    with signal_at(2), pytest.raises(Stopped):
+        command("train", "--multirun", *baskets, "seed=0,1", f"run_dir={tmp_path}")
+    assert saved_step(tmp_path / "0") == 2
+    assert not (tmp_path / "1").exists()
+
+
+def test_data_may_move_and_a_change_in_it_is_told(command, baskets, example, tmp_path, capsys):
+    class Listed(example.Baskets):
+        kind = "listed_baskets"
+
+        def __init__(self, *, train: UserPath, **common):
+            super().__init__(**common)
+
+    (tmp_path / "here.txt").write_text("1 2")
+    data = ["data.kind=listed_baskets", f"+data.train={tmp_path / 'here.txt'}"]
+    command("train", *baskets, *data, "trainer.max_steps=1", f"run_dir={tmp_path / 'run'}")
+    moved, file = (tmp_path / "run").rename(tmp_path / "moved"), tmp_path / "there.txt"
+    (tmp_path / "here.txt").rename(file)
+    with warnings.catch_warnings(action="always"):
+        command("train", f"resume={moved}", f"data.train={file}", "trainer.max_steps=2")
+        assert "has changed" not in capsys.readouterr().err
+        file.write_text("1 3")
+        command("train", f"resume={moved}", "trainer.max_steps=3")
+    assert "data.train has changed" in capsys.readouterr().err
+
+
+def test_a_config_from_before_a_setting_was_added_resumes(command, trained, tmp_path):
+    config = RunFolder(trained).read_config()
+    config["trainer"].pop("max_time", None)
+    RunFolder(tmp_path).write_config(config)
+    command("train", f"resume={tmp_path}")
+    assert_same_run(tmp_path, trained)
+
+
+def test_writing_through_a_link_keeps_the_link(tmp_path):
+    (tmp_path / "link.json").symlink_to(tmp_path / "real.json")
+    write_json(tmp_path / "link.json", {})
+    assert (tmp_path / "link.json").is_symlink()
+    assert (tmp_path / "real.json").read_text() == "{}\n"
 
 
 def test_a_killed_process_resumes_exactly(python, command, train, baskets, tmp_path):
@@ -81,7 +140,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoint(command, baskets, trained, tm
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Path, "write_bytes", fill_up)
-        with pytest.raises(OSError, match="No space"):
+        with pytest.raises(OSError, match="(?s)No space.*checkpoints.last.ckpt.*resume="):
             command("train", *baskets, f"run_dir={tmp_path}")
     assert saved_step(tmp_path) == 10
     command("train", f"resume={tmp_path}")
@@ -123,5 +182,7 @@ def test_a_folder_in_use_is_not_resumed(command, trained):
 def test_the_recipe_cannot_change_on_resuming(command, trained, tmp_path):
     with pytest.raises(UserError, match="model.width cannot change.*init_from"):
         command("train", f"resume={trained}", "model.width=3")
+    with pytest.raises(UserError, match="at step 30, past"):
+        command("train", f"resume={trained}", "trainer.max_steps=5")
     with pytest.raises(UserError, match="no run to resume"):
         command("train", f"resume={tmp_path}")
