@@ -57,7 +57,7 @@ def _resumed(run_dir: str, request: Request) -> config.Config:
                 f"{key} cannot change on resuming; {', '.join(changeable)} can. To train these "
                 "weights with other settings, start a new run with init_from."
             )
-    settings["trainer"].setdefault("max_time", None)
+    settings["trainer"].setdefault("max_time", None)  # Older runs lack the key.
     if "logger" in pairs:
         settings["logger"] = config.group_config(request, "logger", pairs.pop("logger"))
     if "trainer" in pairs:  # Only where to run: the recipe's length and clipping stay.

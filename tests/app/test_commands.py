@@ -89,7 +89,7 @@ def test_a_validation_interval_counts_steps_or_epochs(train, baskets, capsys, in
 
 
 def test_a_run_out_of_time_is_tested_and_can_go_on(train, command, baskets, trained):
-    folder = train(*baskets, "+trainer.max_time=00:00:00")
+    folder = train(*baskets, "trainer.max_time=00:00:00")
     assert metrics_of(folder)["steps"] == 1
     assert "test/mae" in metrics_of(folder)
     command("train", f"resume={folder}", "trainer.max_time=01:00:00:00")

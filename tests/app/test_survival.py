@@ -93,7 +93,7 @@ def test_data_may_move_and_a_change_in_it_is_told(command, baskets, example, tmp
 
 def test_a_config_from_before_a_setting_was_added_resumes(command, trained, tmp_path):
     config = RunFolder(trained).read_config()
-    config["trainer"].pop("max_time", None)
+    del config["trainer"]["max_time"]
     RunFolder(tmp_path).write_config(config)
     command("train", f"resume={tmp_path}")
     assert_same_run(tmp_path, trained)
