@@ -101,6 +101,10 @@ class Market(Data):
             )
         return windows
 
+    def use_facts(self, facts: dict[str, Any]) -> None:
+        if facts:
+            raise UserError("This model was not trained on prices. Choose its own data.")
+
     def notes(self) -> list[str]:
         notes = [note for table in self._tables.values() for note in table.notes]
         for split, rows in self._origins.items():

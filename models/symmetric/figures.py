@@ -35,7 +35,8 @@ class Points(NamedTuple):
 def _panels(rows: int, columns: int, side: float) -> tuple[Figure, np.ndarray]:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(side * columns + 0.5, 0.88 * side * rows + 0.2), layout="constrained")
+    figure = Figure(figsize=(side * columns + 0.5, 0.88 * side * rows + 0.2))
+    figure.set_layout_engine("constrained", w_pad=0.1)
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
@@ -87,7 +88,9 @@ def curve_figure(curves: Mapping[str, Points], meaning: str) -> Figure:
         axes.scatter(x[thin], predicted[thin], s=3, alpha=0.25, color="0.55", linewidths=0)
         bins = np.digitize(x, np.linspace(x.min(), x.max(), 31)[1:-1])
         centres = _means(x, bins)
-        axes.plot(centres, _means(predicted, bins), color=_PREDICTED, label="mean predicted")
+        axes.plot(
+            centres, _means(predicted, bins), ".-", ms=3, color=_PREDICTED, label="mean predicted"
+        )
         if true is not None:
             axes.plot(centres, _means(true, bins), "--", color=_TRUE, label="mean true")
         axes.set_xlabel(name[:40], parse_math=False)
@@ -101,5 +104,6 @@ def curve_figure(curves: Mapping[str, Points], meaning: str) -> Figure:
 
 
 def _means(values: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """NaN for an empty bin, so that no line is drawn where there are no pairs."""
     counts = np.bincount(bins)
-    return np.bincount(bins, values)[counts > 0] / counts[counts > 0]
+    return np.bincount(bins, values) / np.where(counts > 0, counts, np.nan)
