@@ -8,4 +8,4 @@ defaults:
 data: {batch_size: 256}
 monitor: {metric: val/error, mode: min}
 optimizer: {lr: 2.0e-3}
-trainer: {max_steps: 14000, val_check_interval: 4000, precision: auto}
+trainer: {max_steps: 11000, val_check_interval: 4000, precision: auto}

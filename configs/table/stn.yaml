@@ -18,7 +18,8 @@ rows:
     published: 0.8
   p:
     label: P, projective
-    overrides: [experiment=stn_mnist, data.distortion=p, model.transform=projective, data.wobble=0]
+    overrides:
+      [experiment=stn_mnist, data.distortion=p, model.transform=projective, data.wobble=0, trainer.max_steps=10000]
     published: 0.8
   e:
     label: E, spline

@@ -83,7 +83,7 @@ def _projected(count: int, generator: Generator) -> Tensor:
 
 
 def _elastic(count: int, generator: Generator) -> Tensor:
-    points = _grid(4, DIGIT)
+    points = _grid(4, 3, DIGIT - 4)  # the centres of sixteen 7x7 cells
     scale = _uniform(0.75, 1, (count, 1, 1), generator)
     moved = points + 1.5 * torch.randn(count, *points.shape, generator=generator)
     return layers.thin_plate_coords(points, (moved - _CENTRE) / scale + _CENTRE, DIGIT)
@@ -109,16 +109,16 @@ def _uniform(low: float, high: float, shape: tuple[int, ...], generator: Generat
     return low + (high - low) * torch.rand(shape, generator=generator)
 
 
-def _grid(points: int, side: int) -> Tensor:
-    """[points^2, 2]: a regular grid from the first pixel of a canvas to its last."""
-    line = torch.linspace(0, side - 1, points)
+def _grid(points: int, first: int, last: int) -> Tensor:
+    """[points^2, 2]: a regular square grid."""
+    line = torch.linspace(first, last, points)
     return torch.cartesian_prod(line, line)
 
 
 @functools.cache
 def _bends(side: int) -> Tensor:
     """[K, side^2]: how far each pixel follows a unit move of each point of a spline."""
-    points = _grid(side // _WOBBLE_SPACING + 1, side)
+    points = _grid(side // _WOBBLE_SPACING + 1, 0, side - 1)
     moves = torch.eye(len(points))[..., None].expand(-1, -1, 2)
     return layers.thin_plate_coords(points, moves, side)[..., 0].flatten(1).contiguous()
 
