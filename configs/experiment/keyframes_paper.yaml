@@ -12,9 +12,11 @@ model:
     depths: [2, 2, 3, 3, 3]
     pointwise: 4096
     skips: [4]
+    upsample: learned
     norm: batch
     pointwise_dropout: 0.5
   resample: 320
+  suppress: 0.0
   losses: {cross_entropy: 1.0, coverage: 0.0}
 data: {backbone: googlenet, image_size: 224, batch_size: 5, window: 43200}
 monitor: {metric: val/kendall_tau, mode: max}

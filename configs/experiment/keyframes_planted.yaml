@@ -5,4 +5,4 @@ defaults:
   - override /data: planted
 monitor: {metric: val/loss, mode: min}
 optimizer: {lr: 1.0e-2}
-trainer: {max_steps: 400, val_check_interval: 100, gradient_clip_val: 1.0}
+trainer: {max_steps: 300, val_check_interval: 100, gradient_clip_val: 1.0}

@@ -12,10 +12,12 @@ network:
   pointwise: 32            # channels of the two pointwise layers
   skips: [0]               # pools whose output rejoins the decoder; 0 is the first block, unpooled
   decoder: 32              # channels of the decoder
+  upsample: linear         # linear interpolation, or learned transposed convolutions
   norm: layer              # layer or batch
   dropout: 0.0
   pointwise_dropout: 0.0
 resample: null             # stretch every video to this many steps; null keeps its own length
+suppress: 1.0              # weight of a discount on steps that look like one with a higher score
 losses:                    # weights; the first two need human labels
   cross_entropy: 0.0       # class-weighted, against 0/1 keyframe labels
   regression: 0.0          # squared error against graded importance

@@ -6,6 +6,7 @@ network:                   # as in keyframes.yaml
   pointwise: 16
   skips: [0]
   decoder: 16
+  upsample: learned
   norm: layer
   dropout: 0.0
   pointwise_dropout: 0.0

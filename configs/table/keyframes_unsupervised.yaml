@@ -17,11 +17,16 @@ rows:
       - model.losses.coverage=0
     over: *folds
   both:
-    label: The paper's loss plus coverage
+    label: The paper's loss plus 20 times coverage
     overrides:
       - experiment=keyframes_unsupervised
       - model.losses.reconstruction=1
       - model.losses.diversity=1
+      - model.losses.coverage=20
+    over: *folds
+  untrained:
+    label: Untrained network
+    overrides: [experiment=keyframes_unsupervised, trainer.max_steps=0]
     over: *folds
   uniform: {label: Evenly spaced, like: coverage, keys: [baseline/uniform/coverage]}
   random: {label: Random, like: coverage, keys: [baseline/random/coverage]}

@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from scatterzoo.gradflow import allow
 from scatterzoo.layers import gather_nd
 
 _RADIUS = 256  # Steps on either side that a step is compared with, which keeps the cost linear.
+_RIVALS = 1024
+_ROWS = 256
 _LAGS = (-4, -2, -1, 1, 2, 4)
 _BANDWIDTHS = (0.25, 0.5, 1.0)  # In units of the video's mean distance.
 _FAR = 2.0
@@ -29,16 +32,14 @@ class _Block(NamedTuple):
     rows: Tensor  # [R]
     columns: Tensor  # [N]
     distances: Tensor  # [R, N]
-    beyond: Tensor  # [R, N], True where the two steps are more than _RADIUS apart
+    beyond: Tensor  # [R, N], True where the two steps are out of each other's reach
 
     @classmethod
-    def at(cls, start: int, unit: Tensor) -> "_Block":
-        own, near = (
-            slice(start, start + _RADIUS),
-            slice(max(start - _RADIUS, 0), start + 2 * _RADIUS),
-        )
+    def at(cls, start: int, unit: Tensor, radius: int) -> "_Block":
+        own = slice(start, start + _ROWS)
+        near = slice(max(start - radius, 0), start + _ROWS + radius)
         steps = torch.arange(len(unit), dtype=torch.int32, device=unit.device)
-        beyond = (steps[own, None] - steps[near]).abs_() > _RADIUS
+        beyond = (steps[own, None] - steps[near]).abs_() > radius
         distances = (unit[own] @ unit[near].T).neg_().add_(1).relu_().masked_fill_(beyond, 0)
         return cls(steps[own], steps[near], distances, beyond)
 
@@ -53,7 +54,8 @@ class _Block(NamedTuple):
 
     def nearest_of_better(self, rank: Tensor) -> Tensor:
         """``[R]``: the distance to the nearest step of lower ``rank``."""
-        return self.distances.where(rank[self.columns] < rank[self.rows, None], _FAR).amin(1)
+        better = rank[self.columns] < rank[self.rows, None]
+        return self.distances.where(better & ~self.beyond, _FAR).amin(1)
 
 
 def similarity_cues(features: Tensor) -> Tensor:
@@ -64,7 +66,7 @@ def similarity_cues(features: Tensor) -> Tensor:
     to the nearest step of higher density (Rodriguez and Laio's density peaks).
     """
     unit = F.normalize(features, dim=-1)
-    blocks = [_Block.at(start, unit) for start in range(0, len(unit), _RADIUS)]
+    blocks = [_Block.at(start, unit, _RADIUS) for start in range(0, len(unit), _ROWS)]
     mean, spread, *lagged = torch.cat([block.statistics() for block in blocks], 1)
     scale = mean.mean().clamp(min=1e-4)
     for block in blocks:
@@ -81,6 +83,21 @@ def similarity_cues(features: Tensor) -> Tensor:
     length = features.norm(dim=-1).clamp(min=1e-6).log()
     cues = torch.stack([length, mean / scale, spread / scale, *lagged, *densities, *separations], 1)
     return (cues - cues.mean(0)) / cues.std(0, correction=0).clamp(min=1e-2)
+
+
+def distinctness(features: Tensor, scores: Tensor) -> Tensor:
+    """``[T]``: the log of each step's cosine distance to its nearest rival with a higher score.
+
+    Added to the scores, it keeps a step's look-alikes from being chosen along with it. Rivals are
+    those within 1,024 steps. It depends on the scores' order alone, so it has no gradient.
+    """
+    unit = F.normalize(features, dim=-1)
+    with allow():
+        rank = scores.argsort(descending=True, stable=True).argsort()
+    blocks = (_Block.at(start, unit, _RIVALS) for start in range(0, len(unit), _ROWS))
+    return (
+        torch.cat([block.nearest_of_better(rank) for block in blocks]).clamp(max=1) + 0.01
+    ).log()
 
 
 def position_cues(features: Tensor) -> Tensor:

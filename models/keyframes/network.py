@@ -32,6 +32,18 @@ class Layer(nn.Module):
         return self.dropout(x.relu()).mT
 
 
+class Interpolate(nn.Module):
+    """Linear upsampling that reads zeros beyond the ends, as it does in a batch's padding."""
+
+    def __init__(self, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        wide = F.interpolate(F.pad(x, (1, 1)), scale_factor=self.stride, mode="linear")
+        return wide[..., self.stride : -self.stride]
+
+
 class FullyConvolutional(nn.Module):
     """Pooled blocks of convolutions, two pointwise layers, and upsampling back to every step.
 
@@ -42,6 +54,8 @@ class FullyConvolutional(nn.Module):
         pointwise: Channels of the two pointwise layers.
         skips: The levels that rejoin the decoder. Level 0 is the first block before its pool.
         decoder: Channels of the decoder.
+        upsample: ``"learned"`` transposed convolutions, or ``"linear"`` interpolation. Learned ones
+            can tell odd steps from even, and a selector may settle for choosing odd ones alone.
         norm: ``"layer"`` or ``"batch"``.
         dropout: Rate after each block layer.
         pointwise_dropout: Rate after each pointwise layer.
@@ -56,6 +70,7 @@ class FullyConvolutional(nn.Module):
         pointwise: int,
         skips: Sequence[int],
         decoder: int,
+        upsample: str,
         norm: str,
         dropout: float,
         pointwise_dropout: float,
@@ -78,7 +93,10 @@ class FullyConvolutional(nn.Module):
         )
         strides = [2 ** (coarse - fine) for coarse, fine in pairwise(self.levels)]
         self.upsample = nn.ModuleList(
-            nn.ConvTranspose1d(decoder, decoder, 2 * s, stride=s, padding=s // 2) for s in strides
+            nn.ConvTranspose1d(decoder, decoder, 2 * s, stride=s, padding=s // 2)
+            if upsample == "learned"
+            else Interpolate(s)
+            for s in strides
         )
         self.head = nn.Sequential(
             nn.Linear(decoder, decoder), nn.GELU(), nn.Linear(decoder, 2, bias=False)

@@ -40,6 +40,7 @@ class Network:
     pointwise: Count
     skips: list[Natural]
     decoder: Count
+    upsample: Literal["learned", "linear"]
     norm: Literal["layer", "batch"]
     dropout: Share
     pointwise_dropout: Share

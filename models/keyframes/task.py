@@ -22,7 +22,7 @@ from scatterzoo.data.videos.data import VideoBatch, VideoData, pad
 from scatterzoo.data.videos.tvsum import WHERE_SCORES
 from scatterzoo.data.videos.video import FeatureRecord, Video
 from scatterzoo.layers import gather_nd, interpolate_index, topk_mask
-from scatterzoo.models.keyframes import baselines, figures, losses, metrics
+from scatterzoo.models.keyframes import baselines, cues, figures, losses, metrics
 from scatterzoo.models.keyframes.predict import Summarizer, write_summaries
 from scatterzoo.models.keyframes.protocol import Judges
 from scatterzoo.models.keyframes.selector import (
@@ -60,7 +60,7 @@ class KeyframeTask(Task):
     """Scores a video's steps. ``configs/model/keyframes.yaml`` explains the settings."""
 
     kind = "keyframes"
-    architecture = ("inputs", "network", "resample")
+    architecture = ("inputs", "network", "resample", "suppress")
 
     def __init__(
         self,
@@ -69,6 +69,7 @@ class KeyframeTask(Task):
         inputs: Inputs,
         network: Network,
         resample: Count | None,
+        suppress: NonNegative,
         losses: Losses,
         share: Part,
         choice: Choice,
@@ -78,6 +79,7 @@ class KeyframeTask(Task):
         super().__init__()
         self.features, self.resample, self.weights = features, resample, losses
         self.share, self.choice, self.f_score, self.max_length = share, choice, f_score, max_length
+        self.suppress = suppress
         self.supervised = bool(losses.cross_entropy or losses.regression)
         self.selector = Selector(features.size, inputs, network)
         if losses.reconstruction or losses.diversity:
@@ -89,7 +91,8 @@ class KeyframeTask(Task):
         """Scores ``[B, T]`` for ``features [B, T, D]``; ``valid`` is False at trailing padding."""
         if valid is None:
             valid = features.new_ones(features.shape[:2], dtype=torch.bool)
-        scores = log_odds(self.selector(*self._resampled(features, valid))[0])
+        seen = self._resampled(features, valid)
+        scores = self._scores(self.selector(*seen)[0], *seen)
         if self.resample:
             steps = torch.arange(valid.shape[1], device=valid.device) + 0.5
             places = steps * self.resample / valid.sum(1, keepdim=True) - 0.5
@@ -114,7 +117,7 @@ class KeyframeTask(Task):
     def loss(self, batch: VideoBatch) -> dict[str, Tensor]:
         features, valid = self._resampled(batch.features, batch.valid)
         logits, decoded = self.selector(features, valid)
-        scores, weights, terms = log_odds(logits), self.weights, {}
+        weights, terms = self.weights, {}
 
         def target(of: Callable[[Video], np.ndarray]) -> Tensor:
             values, _ = pad([torch.from_numpy(of(video)) for video in batch.videos])
@@ -123,12 +126,12 @@ class KeyframeTask(Task):
         if weights.cross_entropy:
             terms["cross_entropy"] = losses.class_weighted(logits, target(_keyframes), valid)
         if weights.regression:
-            terms["regression"] = losses.regression(scores, target(_importance), valid)
+            terms["regression"] = losses.regression(log_odds(logits), target(_importance), valid)
         if weights.reconstruction or weights.diversity or weights.coverage:
             lengths = valid.sum(1).tolist()
             counts = torch.tensor([self.count(length) for length in lengths], device=self.device)
             options = self.choice.options(self.progress, self.training)
-            mask = topk_mask(losses.standardized(scores, valid), counts, valid=valid, **options)
+            mask = topk_mask(self._scores(logits, features, valid), counts, valid=valid, **options)
         if weights.reconstruction or weights.diversity:
             unit = F.normalize(features, dim=-1)
             rebuilt = self.reconstructor(decoded, unit).float()
@@ -223,6 +226,18 @@ class KeyframeTask(Task):
 
         request = Request(count, share, default_count=self.count, smooth_scores=self.supervised)
         return Summarizer(score, request, self.features, self.max_length, self.device)
+
+    def _scores(self, logits: Tensor, features: Tensor, valid: Tensor) -> Tensor:
+        """What the choice ranks: standardised log-odds, less for look-alikes of better steps."""
+        scores = losses.standardized(log_odds(logits), valid)
+        if not self.suppress:
+            return scores
+        with torch.autocast(self.device.type, enabled=False):
+            terms = [
+                F.pad(cues.distinctness(video[:n].float(), row[:n]), (0, len(row) - n))
+                for video, row, n in zip(features, scores, valid.sum(1).tolist(), strict=True)
+            ]
+        return scores + self.suppress * torch.stack(terms)
 
     def _resampled(self, values: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
         """Each video's ``values [B, T, ...]`` at ``resample`` even steps, if that is set."""

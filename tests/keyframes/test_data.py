@@ -11,6 +11,7 @@ import torch
 from scatterzoo.core.errors import UserError
 from scatterzoo.data.videos import tvsum
 from scatterzoo.data.videos.hdf5 import FeatureFile
+from scatterzoo.data.videos.video import Extraction
 from scatterzoo.models.keyframes.protocol import Judges
 
 SPLITS = ("train", "val", "test")
@@ -54,6 +55,18 @@ def test_a_bad_field_is_named(write_features, tmp_path, key, change, message):
         file[f"video_1/{key}"] = change(file["video_1"].pop(key)[()])
     with pytest.raises(UserError, match=message):
         FeatureFile(path, 1000).read("video_1")
+
+
+def test_attributes_name_a_files_features(write_features, tmp_path):
+    path = write_features(tmp_path / "a.h5", count=1, size=512)
+    unnamed = FeatureFile(path, 1000).record
+    with h5py.File(path, "r+") as file:
+        file.attrs["features"] = "CLIP"
+    with pytest.raises(UserError, match="CLIP"):
+        unnamed.require(FeatureFile(path, 1000).record, path)
+    with h5py.File(path, "r+") as file:
+        file.attrs.update(backbone="resnet18", image_size=96, rate=2)
+    assert FeatureFile(path, 1000).record.extraction == Extraction("resnet18", 96, 2.0)
 
 
 def test_a_cut_off_or_overlong_file_is_refused(write_features, tmp_path):

@@ -15,8 +15,8 @@ from scatterzoo.models.keyframes import baselines, cues, losses
 from scatterzoo.models.keyframes.selector import Inputs, Network, Selector, log_odds
 
 NETWORKS = {
-    "small": Network([4, 4, 4], [2, 2, 2], 4, [2, 1, 0], 4, "layer", 0.0, 0.0),
-    "paper": Network([4, 4, 4, 8, 8], [2, 2, 3, 3, 3], 8, [4], 4, "batch", 0.0, 0.0),
+    "small": Network([4, 4, 4], [2, 2, 2], 4, [2, 1, 0], 4, "linear", "layer", 0.0, 0.0),
+    "paper": Network([4, 4, 4, 8, 8], [2, 2, 3, 3, 3], 8, [4], 4, "learned", "batch", 0.0, 0.0),
 }
 EVERYTHING = Inputs(raw=True, content=3, content_dropout=0.0, similarity=True, position=True)
 
@@ -30,6 +30,11 @@ def test_padding_changes_nothing(name):
     for row, video in zip(together, videos, strict=True):
         alone, _ = selector(*pad([video]))
         torch.testing.assert_close(row[:, : len(video)], alone[0], atol=1e-5, rtol=1e-4)
+
+
+def test_linear_upsampling_cannot_favour_every_second_step():
+    logits, _ = NETWORKS["small"].build(3)(torch.ones(1, 256, 3), torch.ones(1, 256, dtype=bool))
+    assert logits[0, :, 96:160].std(1).max() < 1e-6
 
 
 def test_batch_statistics_leave_padding_out():
@@ -103,6 +108,14 @@ def test_blockwise_cues_match_the_whole_matrix(scenes):
 def test_cues_of_a_still_or_blank_video_are_finite(length, value):
     for cue in cues.similarity_cues, cues.position_cues, cues.content:
         assert cue(torch.full((length, 8), value)).isfinite().all()
+
+
+def test_only_the_best_of_several_look_alikes_keeps_its_score():
+    features = torch.tensor([[1.0, 0], [1, 0], [1, 0], [1, 1], [0, 1]])
+    distances = cues.distinctness(features, torch.tensor([1.0, 5, 5, 0, 2])).exp() - 0.01
+    assert distances.tolist() == pytest.approx([0, 1, 0, 1 - 0.5**0.5, 1], abs=1e-6)
+    far_apart = torch.cat([features[:1], features[4:].expand(1024, 2), features[:1]])
+    assert cues.distinctness(far_apart, -torch.arange(1026.0))[-1] > 0
 
 
 def test_greedy_matches_a_plain_loop():

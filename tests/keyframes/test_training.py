@@ -46,7 +46,10 @@ def test_explain_names_the_line_of_the_detached_choice(build, rng):
 def test_the_coverage_loss_lowers_the_distance(build, write_features, tmp_path, rng):
     path = write_features(tmp_path / "a.h5", count=12)
     task, data = build(
-        "experiment=keyframes_unsupervised", f"data.train={path}", "model.share=0.25"
+        "experiment=keyframes_unsupervised",
+        f"data.train={path}",
+        "model.share=0.25",
+        "model.suppress=0",
     )
     batch = data.batch("train", list(range(data.size("train"))), rng)
     before = task.loss(batch)["coverage"].item()

@@ -9,5 +9,7 @@ overrides:
   - model.network.pointwise=4
   - model.network.decoder=4
   - model.losses.coverage=1
+  - model.suppress=1
+  - model.network.upsample=linear
   - model.choice.method=gumbel
 inputs: !random [2, 41, 16]
