@@ -1,5 +1,6 @@
 """The benchmark runner: it refuses to time a disagreement, and every family's cases still run."""
 
+import importlib
 import json
 import math
 
@@ -39,7 +40,7 @@ def test_a_disagreement_fails_the_run_and_is_not_timed(monkeypatch, tmp_path, ca
 
 @pytest.mark.parametrize("family", run_all.FAMILIES)
 def test_small_cases_agree_with_their_peers(family):
-    module = pytest.importorskip(f"benchmarks.{family}")
+    module = importlib.import_module(f"benchmarks.{family}")
     cases = list(module.cases("small", torch.device("cpu")))
     assert cases
     assert not [problem for each in cases for problem in disagreements(each)]
