@@ -108,7 +108,8 @@ class VideoFile:
                         self.n_frames += 1
                         yield time, frame
                 while waiting and origin is not None:
-                    yield waiting[0].time - origin, waiting.pop(0)
+                    early = waiting.pop(0)
+                    yield (early.time or 0) - origin, early
         except av.FFmpegError as error:
             raise UserError(
                 f"{self.path} is cut off or damaged at {clock(self.duration)} "

@@ -21,7 +21,7 @@ from scatterzoo.data.videos.video import Video
 from scatterzoo.layers import gather_nd, select_topk
 from scatterzoo.models.keyframes import figures
 from scatterzoo.models.keyframes.losses import standardized
-from scatterzoo.models.keyframes.predict import write_json
+from scatterzoo.models.keyframes.predict import emit_json
 from scatterzoo.models.keyframes.selector import Choice, Network, log_odds
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ class PlantedTask(Task):
                 f"{input} is not a .npy file of numbers. This model reads generated sequences; "
                 "for a video, use weights=keyframes."
             ) from None
-        write_json(self.predict(features), None if output in (None, "-") else Path(str(output)))
+        emit_json(self.predict(features), None if output in (None, "-") else Path(str(output)))
 
     def snapshot(self, batch: PlantedBatch) -> Tensor:
         return self(batch.features[:1])[2][0].cpu()

@@ -27,6 +27,7 @@ from scatterzoo.models.keyframes import render
 from scatterzoo.models.keyframes.summary import Request, Summary, Timing
 
 _LIMIT = "model.max_length"
+_BLANK = 8  # A frame is of one colour if its pixels differ by this many levels at most.
 _USUAL_RATE = 2.0  # Steps a second in the field's HDF5 files, which do not record it.
 
 
@@ -71,12 +72,13 @@ class Summarizer:
         return self.request.fill(video, self.score(video.features), timing)
 
     def of_file(self, path: Path, *, sheet: bool) -> tuple[Summary, Image.Image | None]:
-        extraction, times = self._extraction(), []
+        extraction, times, blank = self._extraction(), [], []
         with VideoFile(path) as file:
             thumbnails = render.Thumbnails(file)
 
             def visit(step: Step) -> None:
                 times.append(step.time)
+                blank.append(np.ptp(upright(step.frame, 64, 64), axis=(0, 1)).max() <= _BLANK)
                 if sheet:
                     thumbnails.add(step)
 
@@ -89,7 +91,9 @@ class Summarizer:
                 visit=visit,
             )
         timing = Timing(extraction.rate, np.array(times), file.duration)
-        summary = self.request.fill(video, self.score(video.features), timing)
+        scores = self.score(video.features)
+        scores[blank] = scores.min() - 1  # A black frame is unlike all others, but shows nothing.
+        summary = self.request.fill(video, scores, timing)
         return summary, thumbnails.sheet(summary.keyframes) if sheet else None
 
     def _embed(self, frames: Tensor) -> Tensor:
@@ -115,8 +119,8 @@ def write_summaries(
 ) -> None:
     """JSON to ``output`` or standard output: an object for one video, a list for a collection."""
     if input == "-":  # Most containers cannot be read without seeking.
-        with tempfile.TemporaryDirectory() as folder:
-            with (copy := Path(folder, "stdin")).open("wb") as file:
+        with tempfile.TemporaryDirectory() as scratch:
+            with (copy := Path(scratch, "stdin")).open("wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file)
             return write_summaries(summarizer, str(copy), output, sheet, video)
 
@@ -145,7 +149,7 @@ def write_summaries(
         summary = _of_file(summarizer, source, place)
         found = summary.to_json()
 
-    write_json(found, output)
+    emit_json(found, output)
     if video:
         render.write_video(source, summary.segments, video)
         print(f"Summary video: {video}", file=sys.stderr)
@@ -153,7 +157,8 @@ def write_summaries(
         raise UserError(f"These could not be read, and were left out: {', '.join(failures)}.")
 
 
-def write_json(found: Any, output: Path | None) -> None:
+def emit_json(found: Any, output: Path | None) -> None:
+    """To a file, or else to standard output."""
     text = json.dumps(found, indent=2) + "\n"
     if output:
         with atomic_write(output) as partial:
@@ -186,6 +191,7 @@ def _check_targets(
         raise UserError("video= needs one video file as input.")
     if isinstance(sheet, Path) and is_hdf5(source):
         raise UserError("An HDF5 file holds no pictures, so it cannot give a contact sheet.")
+    rules: list[tuple[str, Path | None, tuple[str, ...]]]
     rules = [("video", video, render.VIDEO_SUFFIXES)]
     if isinstance(sheet, Path) and not source.is_dir():
         rules.append(("sheet", sheet, render.SHEET_SUFFIXES))

@@ -111,8 +111,9 @@ def _best_shots(
     rate = timing.rate
     budget = len(video) if seconds >= timing.duration else int(seconds * rate + 1e-9)
     if not budget:
-        start = min(scores.argmax() / rate, timing.duration - seconds)
-        return scores.argmax()[None], np.array([[start, start + seconds]])
+        best = int(scores.argmax())
+        start = min(best / rate, timing.duration - seconds)
+        return np.array([best]), np.array([[start, start + seconds]])
     longest = min(budget, max(round(_LONGEST_SHOT_SECONDS * rate), 1))
     starts = segment(video.features.float().cpu().numpy(), longest)
     ends = np.append(starts[1:], len(video))

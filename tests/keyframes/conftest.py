@@ -80,10 +80,10 @@ def write_scores():
 def write_clip():
     """Writes a 64x32 video whose frame at second ``t`` has grey level ``20 + 10 t``.
 
-    Its top left corner is red. With ``sound``, a tone plays from the second second on.
+    Its top left corner is red, except at the times in ``black``. ``sound`` is a tone from 2 s on.
     """
 
-    def write(path, times=None, rotation=0, sound=False, picture=True, options=None):
+    def write(path, times=None, rotation=0, sound=False, picture=True, options=None, black=()):
         times = np.arange(100) / 10 if times is None else times
         with av.open(str(path), "w", options=options or {}) as container:
             if picture:
@@ -98,6 +98,7 @@ def write_clip():
             for time in times if picture else ():
                 pixels = np.full((32, 64, 3), round(20 + 10 * time), np.uint8)
                 pixels[:8, :16] = (255, 0, 0)
+                pixels *= time not in black
                 frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
                 frame.pts, frame.time_base = round(time / tick), tick
                 container.mux(stream.encode(frame))
