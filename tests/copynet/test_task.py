@@ -110,7 +110,9 @@ def test_the_figure_marks_what_was_copied(build, files, model):
     batch = build(*files)[1].batch("test", list(range(60)), torch.Generator())
     row = next(i for i, (text, _) in enumerate(batch["text"]) if text.startswith("thank"))
     with model.evaluating():
-        trace = model._trace(batch, row)
+        trace = model._writer.trace(
+            *(batch[k][row] for k in ("source", "tags", "unknown")), model.search
+        )
     copied = [word for word, p in zip(trace.output, trace.origin.sum(1), strict=True) if p > 0.5]
     assert copied[0] == trace.source[1]
     assert "Thank" not in copied
@@ -153,3 +155,23 @@ def test_coverage_starts_at_its_step(build, files, start, on):
     logged["loss"].backward()
     assert ("coverage" in logged) == on
     assert bool(task.network.decoder.coverage.grad.any()) == on
+
+
+@pytest.fixture(scope="module")
+def inflector():
+    return scatterzoo.load("inflection-english")
+
+
+def test_the_shipped_model_takes_tags_in_every_form(inflector):
+    inputs = [("scatter", "V;PST"), "scatter\tV;PST", "scatter V;PST", "scatter\t\tV; PST"]
+    assert inflector.predict(inputs) == ["scattered"] * 4
+    assert inflector.predict(["copy V;3;SG;PRS", ""]) == ["copies", ""]
+
+
+def test_missing_and_unknown_tags_are_told(inflector):
+    with pytest.raises(UserError, match="Input 0: this model needs a source and then its tags"):
+        inflector.predict(["walk"])
+    with pytest.raises(UserError, match="knows none of the tags 'past'.* PST "):
+        inflector.predict(["walk past"])
+    with pytest.warns(UserWarning, match=r"never saw were ignored: \[DU\]"):
+        assert inflector.predict("walk V;PST;DU") == "walked"
