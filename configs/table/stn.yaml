@@ -6,7 +6,7 @@ published_title: Paper
 rows:
   r:
     label: R, affine
-    overrides: [experiment=stn_mnist, data.distortion=r, trainer.max_steps=6000]
+    overrides: [experiment=stn_mnist, data.distortion=r, trainer.max_steps=4500]
     published: 0.7
   rts:
     label: RTS, affine
@@ -19,20 +19,20 @@ rows:
   p:
     label: P, projective
     overrides:
-      [experiment=stn_mnist, data.distortion=p, model.transform=projective, data.wobble=0, trainer.max_steps=10000]
+      [experiment=stn_mnist, data.distortion=p, model.transform=projective, data.wobble=0, trainer.max_steps=7000]
     published: 0.8
   e:
     label: E, spline
     overrides:
-      [experiment=stn_mnist, data.distortion=e, model.transform=tps, data.wobble=0, trainer.max_steps=6000]
+      [experiment=stn_mnist, data.distortion=e, model.transform=tps, data.wobble=0, trainer.max_steps=4500]
     published: 1.1
   tc:
     label: TC, affine
-    overrides: [experiment=stn_mnist, data.distortion=tc, trainer.max_steps=3000]
+    overrides: [experiment=stn_mnist, data.distortion=tc, trainer.max_steps=2500]
     published: 1.7
   tc_none:
     label: TC, no transformer
-    overrides: [experiment=stn_mnist, data.distortion=tc, model.transform=none, trainer.max_steps=3000]
+    overrides: [experiment=stn_mnist, data.distortion=tc, model.transform=none, trainer.max_steps=2500]
     published: 3.5
   addition:
     label: Addition, affine

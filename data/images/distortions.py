@@ -76,7 +76,9 @@ def _projected(count: int, generator: Generator) -> Tensor:
     corners = torch.zeros(count, 4, 2)
     while not (convex := _is_convex(corners)).all():  # A folded square is no view of the digit.
         scale = _uniform(0.75, 1, (count, 1, 1), generator)
-        drawn = scale * square + 5 * torch.randn(count, 4, 2, generator=generator)
+        distance = 5 * torch.randn(count, 4, 1, generator=generator)
+        direction = _uniform(0, 2 * math.pi, (count, 4, 1), generator)
+        drawn = scale * square + distance * torch.cat([direction.cos(), direction.sin()], dim=2)
         corners = torch.where(convex[:, None, None], corners, drawn)
     matrix = layers.homography_from_corners(corners + _CENTRE, square + _CENTRE)
     return layers.projective_coords(matrix, DIGIT)

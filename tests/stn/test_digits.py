@@ -48,8 +48,9 @@ def test_the_spline_moves_its_points_by_the_papers_noise():
 def test_the_projection_matches_corners_moved_by_five_pixels():
     # A square's centre goes to where the diagonals of its image cross.
     square = 14 * torch.tensor([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
+    directions = torch.nn.functional.normalize(torch.randn(4000, 4, 2), dim=2)
     a, b, c, d = (
-        square * (0.75 + torch.rand(4000, 1, 1) / 4) + 5 * torch.randn(4000, 4, 2)
+        square * (0.75 + torch.rand(4000, 1, 1) / 4) + 5 * torch.randn(4000, 4, 1) * directions
     ).unbind(1)
     along = torch.linalg.solve(torch.stack([c - a, b - d], 2), b - a)
     expected = (a + along[:, :1] * (c - a))[((along > 0) & (along < 1)).all(1)]
