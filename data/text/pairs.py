@@ -133,7 +133,7 @@ class Pairs(Data):
         )
         pairs = [self._augment(*pair, rng) if split == "train" else pair for pair in texts]
         examples = [
-            self._example(*pair, tags) for pair, tags in zip(pairs, rows["tags"], strict=True)
+            self._example(s, t, tags) for (s, t), tags in zip(pairs, rows["tags"], strict=True)
         ]
         hide = self.hide if split == "train" else 0
         return vars(encode(examples, self.vocabulary, hide=hide, rng=rng)) | {
