@@ -4,5 +4,5 @@ defaults:
   - override /model: keyframes_planted
   - override /data: planted
 monitor: {metric: val/loss, mode: min}
-optimizer: {lr: 1.0e-2}
-trainer: {max_steps: 300, val_check_interval: 100, gradient_clip_val: 1.0}
+optimizer: {lr: 2.0e-3}
+trainer: {max_steps: 250, val_check_interval: 50, gradient_clip_val: 1.0}

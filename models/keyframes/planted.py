@@ -27,6 +27,8 @@ from scatterzoo.models.keyframes.selector import Choice, Network, log_odds
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_CLASSIFIER_RATE = 5.0
+
 
 class PlantedTask(Task):
     """The selector picks ``k`` frames, and a linear classifier sees their mean and nothing else."""
@@ -48,6 +50,13 @@ class PlantedTask(Task):
         self.feature_size, self.k, self.choice, self.detach = feature_size, k, choice, detach
         self.network = network.build(feature_size)
         self.classifier = nn.Linear(feature_size, classes)
+        # A scorer that follows a random or lagging classifier learns to shun some classes for good,
+        # so the classifier starts with no opinion and learns faster.
+        for parameter in self.classifier.parameters():
+            nn.init.zeros_(parameter)
+
+    def rate_scale(self, name: str) -> float:
+        return _CLASSIFIER_RATE if name.startswith("classifier.") else 1.0
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """``[B, T, D]`` to class logits, the chosen steps ``[B, k]`` and the scores ``[B, T]``."""

@@ -16,21 +16,22 @@ def _no_report(monkeypatch):
 
 
 def fit(task, batches, steps, rate):
-    optimizer = torch.optim.Adam(task.parameters(), rate)
+    groups = [{"params": p, "lr": rate * task.rate_scale(n)} for n, p in task.named_parameters()]
+    optimizer = torch.optim.Adam(groups)
     for step in range(steps):
         optimizer.zero_grad()
         task.loss(batches(step))["loss"].backward()
         optimizer.step()
 
 
-@pytest.mark.parametrize(("detach", "low", "high"), [(False, 0.9, 1), (True, 0, 0.4)])
+@pytest.mark.parametrize(("detach", "low", "high"), [(False, 0.95, 1), (True, 0, 0.4)])
 def test_planted_frames_are_found_only_if_gradient_crosses_the_choice(
     build, rng, detach, low, high
 ):
     task, data = build(
         "model=keyframes", "data.length=64", "data.planted=4", "model.k=4", f"model.detach={detach}"
     )
-    fit(task, lambda _: data.batch("train", list(range(32)), rng), 120, 1e-2)
+    fit(task, lambda _: data.batch("train", list(range(32)), rng), 120, 2e-3)
     with task.evaluating():
         results = task.assess(data.batch("val", list(range(64)), rng), final=True)
     assert low <= task.summarize(results)["recall"] <= high
