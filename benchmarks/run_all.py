@@ -72,7 +72,11 @@ class Result:
 def measure(case: Case, family: str, size: str, device: torch.device, repeats: int) -> Result:
     steps = {"ours": case.ours, **case.peers}
     times = race(steps, repeats)
-    peaks = {name: peak_bytes(step, device) for name, step in steps.items()}
+    # TensorFlow keeps its memory in a pool, so a call does not show in the process's size.
+    peaks = {
+        name: None if name == "TensorFlow" else peak_bytes(step, device)
+        for name, step in steps.items()
+    }
     return Result(
         family, case.name, size, case.shape, str(device), times, peaks, sorted(case.unlike)
     )
