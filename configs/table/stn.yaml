@@ -6,7 +6,7 @@ published_title: Paper
 rows:
   r:
     label: R, affine
-    overrides: [experiment=stn_mnist, data.distortion=r, trainer.max_steps=4500]
+    overrides: [experiment=stn_mnist, data.distortion=r, trainer.max_steps=4000]
     published: 0.7
   rts:
     label: RTS, affine
@@ -24,7 +24,7 @@ rows:
   e:
     label: E, spline
     overrides:
-      [experiment=stn_mnist, data.distortion=e, model.transform=tps, data.wobble=0, trainer.max_steps=4500]
+      [experiment=stn_mnist, data.distortion=e, model.transform=tps, data.wobble=0, trainer.max_steps=4000]
     published: 1.1
   tc:
     label: TC, affine
