@@ -23,7 +23,7 @@ class Placement(NamedTuple):
     height: int
     width: int
 
-    def matrix(self, size: tuple[int, int]) -> Tensor:
+    def matrix(self, size: tuple[int, ...]) -> Tensor:
         """[3, 3]: from pixels of the canvas to pixels of the image at ``size``."""
         down, across = size[0] / self.height, size[1] / self.width
         return torch.tensor(

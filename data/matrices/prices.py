@@ -76,7 +76,7 @@ class Prices:
             raise UserError(
                 f"Each portfolio needs {len(self.assets)} finite weights, one an asset."
             )
-        if len(lost := np.setdiff1d(weights.any(0).nonzero()[0], assets)):
+        if len(lost := np.setdiff1d(np.flatnonzero(weights.any(0)), assets)):
             raise UserError(
                 f"A portfolio holds {self.assets[lost[0]]}, which has too few recent prices to be "
                 "forecast. Give it no weight."

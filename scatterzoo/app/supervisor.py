@@ -93,8 +93,8 @@ class Supervisor(Callback):
         waited = time.monotonic() - self._clock[0]
         epoch_due = step % self.plan.epoch == 0 and waited * _SAVING_SHARE >= self._saving_seconds
         due = validating or epoch_due or waited >= self.plan.checkpoint_seconds
-        due, stop = hardware.highest([int(due), self._signal], self.task.device)
-        if due or stop:
+        save, stop = hardware.highest([int(due), self._signal], self.task.device)
+        if save or stop:
             self.checkpoint(trainer)
         if stop:
             self._stop(trainer, stop)
