@@ -127,7 +127,7 @@ class SpatialTransformerNetwork(nn.Module):
 
     def _resize(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """With no transformer, the view is the whole image."""
-        matrix = Placement(0, 0, *self.view).matrix((x.shape[2], x.shape[3])).to(x.device)
+        matrix = Placement(0, 0, *self.view).matrix(x.shape[2:]).to(x.device)
         coords = layers.affine_coords(matrix[:2], self.view).expand(len(x), -1, -1, -1)
         views = x if x.shape[2:] == self.view else layers.sample(x, coords, antialias=True)
         return views, coords, matrix.expand(len(x), 3, 3)
