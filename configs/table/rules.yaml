@@ -9,10 +9,6 @@ columns:
 published_title: Paper
 rows:
   copynet: {label: CopyNet, overrides: [experiment=copynet_rules], published: 87.0}
-  no_cursor:
-    label: CopyNet, no cursor
-    overrides: [experiment=copynet_rules, model.cursor=false]
-    published: 87.0
   no_copy:
     label: Attention, no copying
     overrides: [experiment=copynet_rules, model.copy=false]
