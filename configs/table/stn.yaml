@@ -19,7 +19,7 @@ rows:
   p:
     label: P, projective
     overrides:
-      [experiment=stn_mnist, data.distortion=p, model.transform=projective, data.wobble=0, trainer.max_steps=7000]
+      [experiment=stn_mnist, data.distortion=p, model.transform=projective, data.wobble=0]
     published: 0.8
   e:
     label: E, spline
