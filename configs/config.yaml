@@ -32,9 +32,7 @@ compile: false           # torch.compile the loss
 threads: null            # CPU threads; default: PyTorch's choice
 workers: 0               # processes that prepare training batches
 
-data:
-  seed: 0
-  eval_batch_size: 256
+data: {}
 
 hydra:
   job:

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from os import PathLike
 
+    from torch import nn
+
     from scatterzoo.core.task import Task
 
 __version__ = "0.1.0"
-__all__ = ["load"]
+__all__ = ["load", "load_network"]
 
 
 def load(weights: str | PathLike[str], *, task: type[Task] | None = None) -> Task:
@@ -24,3 +26,10 @@ def load(weights: str | PathLike[str], *, task: type[Task] | None = None) -> Tas
     from scatterzoo.core.weights import read  # Keeps torch out of `scatterzoo --help`.
 
     return read(weights).build(task)
+
+
+def load_network(weights: str | PathLike[str]) -> nn.Module:
+    """The trained network alone, in evaluation mode. Imports neither Lightning nor Hydra."""
+    from scatterzoo.core.weights import read
+
+    return read(weights).build_network()

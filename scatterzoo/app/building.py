@@ -10,7 +10,7 @@ import torch
 from scatterzoo.app import schema
 from scatterzoo.app.config import Config
 from scatterzoo.app.terminal import say
-from scatterzoo.core import kinds, places, weights
+from scatterzoo.core import kinds, places, upgrade, weights
 from scatterzoo.core.data import Data, derive_seed
 from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.settings import names
@@ -19,7 +19,7 @@ from scatterzoo.core.task import Task
 
 def make_data(config: Mapping[str, Any], data_dir: Path | None, cache_dir: Path | None) -> Data:
     settings = {"data_dir": places.data_dir(data_dir), "cache_dir": places.cache_dir(cache_dir)}
-    settings = {**config, **settings}
+    settings = {**upgrade.data_config(config), **settings}
     return kinds.resolve(Data, _kind("data", settings))(**settings)
 
 

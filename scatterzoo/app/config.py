@@ -63,6 +63,7 @@ def hydra_overrides(request: Request) -> list[str]:
             for name in pairs[group].split(","):
                 choose(request, group, name)
     added = {key for key in request.added() if key not in GROUPS and "/" not in key}
+    added |= {key for key in pairs if key.startswith(("model.", "data."))}
     overrides = [
         "++" * (key in added and key not in _HABITS) + _override(key, value, request.multirun)
         for key, value in pairs.items()
@@ -173,7 +174,27 @@ def plain(config: DictConfig, choices: Mapping[str, str], overrides: Sequence[st
             f"model={choices['model']} has no experiment of its own. Add experiment=NAME (see "
             f"`scatterzoo list`), or give {'' if choices['data'] else 'data=NAME and '}{needs}"
         )
-    return OmegaConf.to_container(config, resolve=True)  # type: ignore[return-value]
+    found: Any = OmegaConf.to_container(config, resolve=True)
+    return with_defaults(found)
+
+
+def with_defaults(config: Config) -> Config:
+    from scatterzoo.core import kinds, settings, upgrade
+    from scatterzoo.core.data import Data
+    from scatterzoo.core.task import Task
+
+    def under(usual: Any, given: Any) -> Any:
+        if not (isinstance(usual, dict) and isinstance(given, dict)):
+            return given
+        return {**usual, **{key: under(usual.get(key), value) for key, value in given.items()}}
+
+    config = {**config, "data": upgrade.data_config(config["data"])}
+    for base in (Task, Data):
+        if kind := config.get(base.section, {}).get("kind"):
+            usual = {"kind": kind, **settings.defaults(kinds.resolve(base, kind))}
+            usual = {k: v for k, v in usual.items() if k not in ("data_dir", "cache_dir")}
+            config[base.section] = under(usual, config[base.section])
+    return config
 
 
 def _drop_leftovers(

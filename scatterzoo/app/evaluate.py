@@ -90,6 +90,7 @@ def _settings(request: Request, saved: weights.Saved) -> _Evaluation:
         data = config.group_config(request, "data", name)
     if not data:
         raise UserError(f"{saved.path} does not say what it was trained on. Add data=NAME.")
+    data = config.with_defaults({"data": data})["data"]
     settings: config.Config = {
         "split": "test",
         **dict.fromkeys(("run_dir", "data_dir", "cache_dir", "threads")),

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from scatterzoo.app.config import Config
+from scatterzoo.app.config import Config, with_defaults
 from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.settings import check
 
@@ -85,7 +85,7 @@ def read_record(path: Path, config: Config) -> Record | None:
         record = json.loads(path.read_bytes())
     except ValueError as error:
         raise UserError(f"{path} is damaged ({error}). Delete it to run it again.") from None
-    return record if record.get("recipe") == recipe(config) else None
+    return record if with_defaults(record["recipe"]) == recipe(config) else None
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import csv
-import gzip
-import io
 import json
 import math
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from scatterzoo.core.errors import UserError
-from scatterzoo.core.files import atomic_write
+from scatterzoo.core.streams import as_path, text_output, writing
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".parquet")
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
@@ -44,24 +41,16 @@ def write_table(
         rows: Each row's values, in the order of ``columns`` or keyed by them.
     """
     values = _plain_rows(columns, rows)
-    if path is None or str(path) == "-":
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")  # Windows redirects in a local code page.
-        _write_text(sys.stdout, ".csv", columns, values)
-        return
-    path, suffix = Path(path).expanduser(), format_suffix(path)
-    if path.is_dir() or suffix not in _SUFFIXES:
-        raise UserError(f"Cannot write {path}: name a file that ends in {', '.join(_SUFFIXES)}.")
-    try:
-        with atomic_write(path) as temporary:
-            if suffix == ".parquet":
-                _write_parquet(temporary, columns, values)
-            else:
-                opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-                with opener(temporary, "wt", encoding="utf-8", newline="") as file:
-                    _write_text(file, suffix, columns, values)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+    file = as_path(path)
+    suffix = format_suffix(file) if file else ".csv"
+    if file and (file.is_dir() or suffix not in _SUFFIXES):
+        raise UserError(f"Cannot write {file}: name a file that ends in {', '.join(_SUFFIXES)}.")
+    if file and suffix == ".parquet":
+        with writing(file) as partial:
+            _write_parquet(partial, columns, values)
+    else:
+        with text_output(file, newline="") as stream:
+            _write_text(stream, suffix, columns, values)
 
 
 def _plain_rows(

@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 
+from scatterzoo.core import places
 from scatterzoo.core.kinds import Named
 from scatterzoo.core.settings import Count, Natural
 
@@ -44,21 +45,26 @@ class Data(Named, ABC):
 
     section = "data"
     _group = "scatterzoo.data"
+    _aliases: ClassVar = {"learn_facts": "learn_metadata", "use_facts": "use_metadata"}
+
+    takes_examples: ClassVar[bool] = False
+    """Whether a split is read from ``examples_in_memory`` when it is there."""
 
     def __init__(
         self,
         *,
-        seed: Natural,
-        batch_size: Count,
-        eval_batch_size: Count,
-        data_dir: Path,
-        cache_dir: Path,
+        seed: Natural = 0,
+        batch_size: Count = 32,
+        eval_batch_size: Count = 256,
+        data_dir: Path | None = None,
+        cache_dir: Path | None = None,
     ) -> None:
         self.seed = seed
         self.batch_size = batch_size
         self.eval_batch_size = eval_batch_size
-        self.data_dir = data_dir
-        self.cache_dir = cache_dir
+        self.data_dir = places.data_dir(data_dir)
+        self.cache_dir = places.cache_dir(cache_dir)
+        self.examples_in_memory: dict[Split, Any] = {}
 
     @abstractmethod
     def size(self, split: Split) -> int:
@@ -75,7 +81,7 @@ class Data(Named, ABC):
         """Each example's length, if examples of like length should share a batch."""
         return None
 
-    def learn_facts(self) -> dict[str, Any]:
+    def learn_metadata(self) -> dict[str, Any]:
         """What the model must know of the training data: a vocabulary, classes, feature sizes.
 
         The values are plain JSON. They go to the task's constructor and are saved with its weights.
@@ -83,13 +89,22 @@ class Data(Named, ABC):
         return {}
 
     @cached_property
-    def facts(self) -> dict[str, Any]:
-        """The facts that batches are encoded with."""
-        return self.learn_facts()
+    def model_metadata(self) -> dict[str, Any]:
+        """The metadata that batches are encoded with."""
+        return self.learn_metadata()
 
-    def use_facts(self, facts: dict[str, Any]) -> None:
+    def use_metadata(self, metadata: dict[str, Any]) -> None:
         """Encode batches for a trained model. Override this to refuse a model that cannot fit."""
-        self.facts = facts
+        self.model_metadata = metadata
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """Another name for ``model_metadata``."""
+        return self.model_metadata
+
+    @facts.setter
+    def facts(self, metadata: dict[str, Any]) -> None:
+        self.model_metadata = metadata
 
     def notes(self) -> list[str]:
         """What the user should hear about the splits read so far: rows cut, gaps filled."""

@@ -21,9 +21,15 @@ class Named(Configurable):
 
     kind: ClassVar[str]
     _group: ClassVar[str]
+    _aliases: ClassVar[dict[str, str]] = {}
+    """Methods that have two names. A subclass may define either, and a caller may use either."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        for pair in cls._aliases.items():
+            method = next(vars(c)[name] for c in cls.__mro__ for name in pair if name in vars(c))
+            for name in set(pair) - set(vars(cls)):
+                setattr(cls, name, method)
         if "kind" in vars(cls):
             _defined[cls._group, cls.kind] = cls
 

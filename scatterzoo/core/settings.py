@@ -78,6 +78,15 @@ def names(target: Callable[..., Any]) -> list[str]:
     return list(_parameters(getattr(target, "__func__", target)))
 
 
+def defaults(target: Callable[..., Any]) -> dict[str, Any]:
+    """The settings of ``target`` that have a default, as JSON values."""
+    return {
+        name: pydantic.TypeAdapter(hint).dump_python(default, mode="json", warnings=False)
+        for name, (hint, default) in _parameters(target).items()
+        if default is not ...
+    }
+
+
 def _values(parsed: pydantic.BaseModel) -> dict[str, Any]:
     return {name.removeprefix("field_"): value for name, value in parsed}
 

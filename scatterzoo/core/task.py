@@ -11,6 +11,7 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
+from scatterzoo.core import upgrade
 from scatterzoo.core.kinds import Named
 
 if TYPE_CHECKING:
@@ -33,12 +34,21 @@ class Task(Named, LightningModule, ABC):
 
     section = "model"
     _group = "scatterzoo.models"
+    _aliases: ClassVar = {
+        "assess": "evaluation_step",
+        "inherit": "load_pretrained",
+        "rate_scale": "lr_multiplier",
+    }
 
     architecture: ClassVar[tuple[str, ...]] = ()
     """The settings that shape the weights. Fine-tuning takes them from the trained model."""
+    not_pretrained: ClassVar[tuple[str, ...]] = ()
+    """The starts of the names of tensors that ``load_pretrained`` leaves as they are."""
 
     def __init__(self) -> None:
         super().__init__()
+        self.baseline_models: dict[str, torch.nn.Module] = {}
+        self.register_load_state_dict_pre_hook(_upgrade_tensors)
         self._steps: range | None = None  # The steps that the current run has left to take.
         self._optimization: Callable[[Task], Any] | None = None
 
@@ -51,7 +61,7 @@ class Task(Named, LightningModule, ABC):
         """
 
     @abstractmethod
-    def assess(self, batch: Any, *, final: bool) -> list[Result]:
+    def evaluation_step(self, batch: Any, *, final: bool) -> list[Result]:
         """One result for each example. ``final`` is False for the quick checks during training."""
 
     @abstractmethod
@@ -84,14 +94,16 @@ class Task(Named, LightningModule, ABC):
         """The report's figures by title, drawn from the same validation batch as the snapshots."""
         return {}
 
-    def rate_scale(self, name: str) -> float:
+    def lr_multiplier(self, name: str) -> float:
         """The factor on the learning rate of the parameter called ``name``."""
         return 1.0
 
-    def inherit(self, source: Task) -> list[str]:
+    def load_pretrained(self, source: Task) -> list[str]:
         """Take over the weights of ``source`` that fit. Returns a line for each that did not."""
         theirs, notes = source.state_dict(), []
         for name, tensor in self.state_dict().items():
+            if name.startswith(self.not_pretrained):
+                continue
             if name not in theirs:
                 notes.append(f"{name} is new and starts afresh")
             elif theirs[name].shape != tensor.shape:
@@ -138,6 +150,18 @@ class Task(Named, LightningModule, ABC):
         finally:
             for module, mode in modes:
                 module.training = mode
+
+
+def _upgrade_tensors(task: Task, tensors: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Give saved tensors today's names, and hand the baselines theirs."""
+    own = {n.removeprefix(prefix): tensors.pop(n) for n in list(tensors) if n.startswith(prefix)}
+    for cls in type(task).__mro__:
+        own = upgrade.tensors(vars(cls).get("kind", ""), own)
+    for name, baseline in task.baseline_models.items():
+        start = f"baselines.{name}."
+        if fitted := {n.removeprefix(start): own.pop(n) for n in list(own) if n.startswith(start)}:
+            baseline.load_state_dict(fitted)
+    tensors.update({prefix + name: tensor for name, tensor in own.items()})
 
 
 def mean_of(results: Sequence[Result], *keys: str) -> dict[str, float]:

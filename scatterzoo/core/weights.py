@@ -4,6 +4,8 @@ Weights are a safetensors file with the description as metadata. A checkpoint is
 checkpoint with the same description, opened with ``weights_only=True``. Neither can run code.
 """
 
+from __future__ import annotations
+
 import dataclasses
 import json
 import os
@@ -11,7 +13,7 @@ import pickle
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import safetensors
 import safetensors.torch
@@ -19,12 +21,14 @@ import torch
 from torch import Tensor
 
 from scatterzoo import __version__
-from scatterzoo.core import kinds
-from scatterzoo.core.data import Data
+from scatterzoo.core import kinds, upgrade
 from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.files import atomic_write
 from scatterzoo.core.places import shipped_models
-from scatterzoo.core.task import Task
+
+if TYPE_CHECKING:
+    from scatterzoo.core.data import Data
+    from scatterzoo.core.task import Task
 
 FORMAT_VERSION = 1
 KEY = "scatterzoo"
@@ -42,6 +46,7 @@ class Saved:
     data: dict[str, Any]
     """The ``data`` config of its training, so that it can be evaluated again."""
     tensors: dict[str, Tensor]
+    baselines: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def description(self) -> dict[str, Any]:
@@ -49,16 +54,29 @@ class Saved:
 
     def build(self, task: type[Task] | None = None) -> Task:
         """The model with its weights, in evaluation mode. Leaves the random state alone."""
+        from scatterzoo.core.task import Task
+
         with torch.random.fork_rng(devices=[]):
             model = (task or kinds.resolve(Task, self.kind))(**self.settings, **self.facts)
         try:
-            model.load_state_dict(self.tensors)
+            fitted = {n: torch.tensor(v, dtype=torch.float64) for n, v in self.baselines.items()}
+            model.load_state_dict({**self.tensors, **fitted})
         except RuntimeError as error:
             raise UserError(
                 f"The weights in {self.path} do not fit a {self.kind} model with these settings. "
                 f"Settings that shape the weights cannot change after training.\n{error}"
             ) from None
         return model.eval()
+
+    def build_network(self) -> torch.nn.Module:
+        builder = kinds.installed("scatterzoo.networks")[self.kind].load()
+        with torch.random.fork_rng(devices=[]):
+            network = builder({**self.settings, **self.facts})
+        named = upgrade.tensors(self.kind, self.tensors).items()
+        network.load_state_dict(
+            {n.removeprefix("network."): t for n, t in named if n.startswith("network.")}
+        )
+        return network.eval()
 
 
 _MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {}
@@ -70,7 +88,9 @@ def describe(task: Task, data: Data | None) -> dict[str, Any]:
     facts = data.facts if data else {}
     settings = {key: value for key, value in task.settings.items() if key not in facts}
     checked_facts = {key: task.settings[key] for key in facts}
-    return _description(task.kind, settings, checked_facts, _data_config(data) if data else {})
+    about = _description(task.kind, settings, checked_facts, _data_config(data) if data else {})
+    fitted = torch.nn.ModuleDict(task.baseline_models).state_dict(prefix="baselines.")
+    return {**about, "baselines": {name: tensor.tolist() for name, tensor in fitted.items()}}
 
 
 def _description(kind: str, settings: dict, facts: dict, data: dict) -> dict[str, Any]:
@@ -155,6 +175,8 @@ def _interpret(path: Path, text: object, tensors: dict[str, Tensor]) -> Saved:
         if version <= FORMAT_VERSION:
             parts = (dict(about[key]) for key in ("settings", "facts", "data"))
             saved = Saved(path, str(about["kind"]), *parts, tensors=tensors)  # type: ignore[misc]
+            saved.baselines = about.get("baselines", {})
+            saved.data = upgrade.data_config(saved.data)
             for step in range(version, FORMAT_VERSION):
                 saved = _MIGRATIONS[step](saved)
             return saved

@@ -107,7 +107,7 @@ def test_another_kind_of_part_drops_the_experiments_settings_for_the_old_one(com
 
 
 def test_a_model_and_data_that_do_not_fit(train, baskets, example, monkeypatch):
-    monkeypatch.setattr(example.Baskets, "learn_facts", lambda self: {"classes": 3})
+    monkeypatch.setattr(example.Baskets, "learn_metadata", lambda self: {"classes": 3})
     with pytest.raises(UserError, match="basket_pricer model does not fit baskets data.*classes"):
         train(*baskets)
 
