@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import scatterzoo
 from tests.support import TINY, Tiny
 
 
@@ -74,16 +75,7 @@ def train(command, tmp_path_factory):
 @pytest.fixture(scope="session")
 def build():
     """Makes the task and the data of a config, without training."""
-    from scatterzoo.app import building, config, schema
-    from scatterzoo.app.request import Request
-    from scatterzoo.core.settings import check
-
-    def run(*overrides):
-        settings = schema.Run(**check(schema.Run, config.compose(Request(list(overrides)))))
-        data = building.make_data(settings.data, settings.data_dir, settings.cache_dir)
-        return building.new_task(settings, data), data
-
-    return run
+    return scatterzoo.build
 
 
 @pytest.fixture(scope="session", params=sorted(path.stem for path in TINY.glob("*.yaml")))

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import pytorch_lightning as pl
 import torch
 import yaml
 
+from scatterzoo.callbacks import StopOnNonFinite
 from scatterzoo.core import weights
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -92,15 +94,43 @@ def weights_of(path):
 @contextlib.contextmanager
 def signal_at(step, kind=signal.SIGTERM):
     """Sends this process a real signal in the middle of a run's ``step``-th step."""
-    from scatterzoo.app.guard import Guard
+    original, unsent = StopOnNonFinite.on_before_backward, [kind]
 
-    original, unsent = Guard.on_before_backward, [kind]
-
-    def hook(guard, *arguments):
-        if guard.task.global_step == step - 1 and unsent:
+    def hook(callback, trainer, *arguments):
+        if trainer.global_step == step - 1 and unsent:
             signal.raise_signal(unsent.pop())
-        original(guard, *arguments)
+        original(callback, trainer, *arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Guard, "on_before_backward", hook)
+        patch.setattr(StopOnNonFinite, "on_before_backward", hook)
         yield
+
+
+class Recorder(pl.loggers.Logger):
+    """A user's own logger."""
+
+    name, version = "recorder", 0
+
+    def __init__(self):
+        super().__init__()
+        self.rows, self.hyperparameters = [], {}
+
+    def log_metrics(self, metrics, step=None):
+        self.rows.append((step, metrics))
+
+    def log_hyperparams(self, params, *_, **__):
+        self.hyperparameters |= params
+
+    def steps(self, key):
+        return [step for step, metrics in self.rows if key in metrics]
+
+    def values(self, key):
+        return [metrics[key] for _, metrics in self.rows if key in metrics]
+
+
+def own_trainer(**arguments):
+    """A stock Trainer that prints nothing, and saves only through a callback that it is given."""
+    saves = any(isinstance(c, pl.callbacks.Checkpoint) for c in arguments.get("callbacks", ()))
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    usual = {"accelerator": "cpu", "enable_checkpointing": saves, "log_every_n_steps": 1}
+    return pl.Trainer(**(quiet | usual | arguments))

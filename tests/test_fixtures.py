@@ -30,7 +30,7 @@ def test_saved_files_predict_as_they_did(name):
 
 @each_fixture
 def test_a_saved_run_resumes(name, command, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("scatterzoo.app.report.write", lambda *_: None)
+    monkeypatch.setattr("scatterzoo.app.report.Report.write", lambda *_, **__: None)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "tests" / "tiny", tmp_path / "tests" / "tiny")  # Its data, if any.
     command("train", f"resume={shutil.copytree(FIXTURES / name, tmp_path / 'run')}")

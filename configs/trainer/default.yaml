@@ -1,4 +1,5 @@
 # One device: a CUDA GPU if there is one, else the CPU.
+# Any other argument of Lightning's Trainer may be added.
 accelerator: auto
 devices: 1
 num_nodes: 1

@@ -1,64 +1,193 @@
-"""Data and tasks from their configs, new or fine-tuned."""
+"""Data and models from their configs: new, fine-tuned or trained."""
 
+import inspect
+import random
+import warnings
 from collections.abc import Collection, Mapping
-from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from pytorch_lightning import LightningDataModule, LightningModule
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from scatterzoo.app import schema
-from scatterzoo.app.config import Config
+from scatterzoo.app import schema, targets
+from scatterzoo.app.completion import Config, complete
+from scatterzoo.app.config import usual_config
 from scatterzoo.app.terminal import say
-from scatterzoo.core import kinds, places, upgrade, weights
-from scatterzoo.core.data import Data, derive_seed
-from scatterzoo.core.errors import UserError, nearest
-from scatterzoo.core.settings import names
+from scatterzoo.core import finetuning, kinds, places, weights
+from scatterzoo.core.batches import TrainingSampler
+from scatterzoo.core.data import Data, Split, derive_seed
+from scatterzoo.core.errors import UserError
+from scatterzoo.core.optimization import Optimization
+from scatterzoo.core.settings import defaults, names
 from scatterzoo.core.task import Task
 
 
-def make_data(config: Mapping[str, Any], data_dir: Path | None, cache_dir: Path | None) -> Data:
-    settings = {"data_dir": places.data_dir(data_dir), "cache_dir": places.cache_dir(cache_dir)}
-    settings = {**upgrade.data_config(config), **settings}
-    return kinds.resolve(Data, _kind("data", settings))(**settings)
-
-
-def new_task(run: schema.Run, data: Data) -> Task:
-    """A task for the start of a run."""
-    settings = dict(run.model)
-    task_class = kinds.resolve(Task, _kind("model", settings))
-    facts = data.facts
-    if foreign := [key for key in facts if key not in names(task_class)]:
-        raise UserError(
-            f"A {task_class.kind} model does not fit {data.kind} data: it has no use for "
-            f"{', '.join(foreign)}. Start from an experiment: `scatterzoo list` shows them."
+def build(
+    run: schema.Run, examples: Mapping[Split, Any], saved: weights.Saved | None = None
+) -> tuple[LightningModule, LightningDataModule | None]:
+    """The model and the data of a run, at its start or with the weights that it has ``saved``."""
+    if kinds.targets([run.model, run.data]):  # Code of the user's may draw from any generator.
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(run.seed % 2**32)
+    data = make_data(run.data, run.data_dir, run.cache_dir, examples)
+    if isinstance(data, Data):
+        data.configure_loader(seed=run.seed, workers=run.workers)
+    model, afresh = (trained_model(run.model, saved, data), []) if saved else _new_model(run, data)
+    if run.freeze:
+        say(finetuning.freeze(model.train(), run.freeze, afresh))
+    else:
+        model.train()
+    if isinstance(model, Task):
+        model._optimization, model._noise_seed = _optimization(run), run.seed
+        model._given_total = _length(run.trainer, data)
+    elif any(getattr(run, part) != usual_config()[part] for part in ("optimizer", "scheduler")):
+        warnings.warn(
+            f"{type(model).__name__} makes its own optimizer, so the optimizer and scheduler "
+            "settings have no effect. Give it a setting of its own, such as model.lr.",
+            stacklevel=1,
         )
-    if fixed := [key for key in facts if key in settings]:
-        raise UserError(f"model.{fixed[0]} comes from the data. Remove it from the config.")
-    torch.manual_seed(derive_seed(run.seed, "weights"))
-    task = task_class(**settings, **facts)
+    return model, data
+
+
+def make_data(
+    config: Mapping[str, Any],
+    data_dir: Path | None,
+    cache_dir: Path | None,
+    examples: Mapping[Split, Any] = {},
+) -> LightningDataModule | None:
+    """None for a model that has loaders of its own."""
+    settings = dict(config)
+    if lacking := [s for s in settings.pop(weights.IN_MEMORY, ()) if s not in examples]:
+        raise UserError(
+            f"This run had examples in memory. Give them again: scatterzoo.train('resume=...', "
+            f"{', '.join(f'{split}=...' for split in lacking)})."
+        )
+    folders = {"data_dir": places.data_dir(data_dir), "cache_dir": places.cache_dir(cache_dir)}
+    data = _make(Data, LightningDataModule, settings, lambda _: folders) if settings else None
+    if examples:
+        if not (isinstance(data, Data) and data.takes_examples):
+            raise UserError(
+                f"{settings.get('kind', 'This')} data takes no examples in memory. Choose an "
+                "experiment for your own data, such as copynet_text or stn_images."
+            )
+        for split in examples:
+            if settings.get(split) is not None:
+                raise UserError(f"Give {split}= or data.{split}=, not both.")
+        data.examples_in_memory.update(examples)
+    return data
+
+
+def trained_model(config: Mapping[str, Any], saved: weights.Saved, data: Any) -> LightningModule:
+    if "_target_" not in config and saved.kind:
+        config = {"kind": saved.kind, **config}
+    model = saved.load_into(_make(Task, LightningModule, config, lambda _: saved.metadata))
+    if isinstance(model, Task) and isinstance(data, Data):
+        # Weights that were saved without their data do not say which settings came from it.
+        data.use_metadata(saved.metadata if saved.data else model.settings)
+    return model.eval()
+
+
+def saved_settings(saved: weights.Saved) -> Config:
+    """With the defaults of those that were added since."""
+    if "_target_" in saved.settings or not saved.kind:
+        return saved.settings
+    settings = complete({"model": {"kind": saved.kind, **saved.settings}})["model"]
+    return {key: value for key, value in settings.items() if key not in ("kind", *saved.metadata)}
+
+
+def _make(ours: Any, theirs: type, config: Mapping[str, Any], more: Any) -> Any:
+    """A subclass of ``ours`` also gets the arguments ``more(cls)``. Any of ``theirs`` will do."""
+    section, settings = ours.section, dict(config)
+    if "_target_" in settings:
+        cls = targets.locate(settings["_target_"], f"{section}._target_")
+    elif "kind" in settings:
+        cls = kinds.resolve(ours, str(settings.pop("kind")))
+    else:
+        raise UserError(f"The {section} config needs a `kind` or a `_target_`.")
+    if inspect.isclass(cls) and issubclass(cls, ours):
+        settings.pop("_target_", None)
+        arguments = more(cls)
+        return cls(**{**targets.instantiate(settings, section), **arguments})
+    made = targets.instantiate(settings, section)
+    if not isinstance(made, theirs):
+        raise UserError(
+            f"{section}._target_ gave a {type(made).__name__}, not a pytorch_lightning."
+            f"{theirs.__name__}. For a plain nn.Module or Dataset, use experiment=supervised."
+        )
+    return made
+
+
+def _new_model(run: schema.Run, data: Any) -> tuple[LightningModule, list[str]]:
+    """Also returns the parameters that fine-tuning could not take over."""
+
+    def metadata(cls: Any) -> dict[str, Any]:
+        found = data.model_metadata if isinstance(data, Data) else {}
+        if foreign := [key for key in found if key not in names(cls)]:
+            raise UserError(
+                f"A {cls.kind} model does not fit {data.kind} data: it has no use for "
+                f"{', '.join(foreign)}. Start from an experiment: `scatterzoo list` shows them."
+            )
+        usual = defaults(cls)
+        if fixed := [k for k in found if k in run.model and run.model[k] != usual.get(k, ...)]:
+            raise UserError(f"model.{fixed[0]} comes from the data. Remove it from the config.")
+        torch.manual_seed(derive_seed(run.seed, "weights"))
+        return found
+
+    model = _make(Task, LightningModule, run.model, metadata)
     with torch.no_grad():
-        task.prepare(data)
-        if run.init_from:
-            notes = task.inherit(weights.read(run.init_from).build())
-            lines = [f"Starting from {run.init_from}:", *(notes or ["every weight is taken over"])]
-            say("\n  ".join(lines))
-    return task
+        if isinstance(model, Task) and isinstance(data, Data):
+            model.prepare(data)
+            model._origin = weights.Origin.of(data)
+        if not run.init_from:
+            return model, []
+        notes, afresh = finetuning.start_from(weights.read(run.init_from), model)
+    say(
+        "\n  ".join([f"Starting from {run.init_from}:", *(notes or ["every weight is taken over"])])
+    )
+    return model, afresh
+
+
+def _optimization(run: schema.Run) -> Optimization:
+    optimizer, scheduler, interval = run.optimizer, dict(run.scheduler), "step"
+    if "_target_" in optimizer:
+        optimizer = targets.instantiate(optimizer, "optimizer", _partial_=True)
+    if "_target_" in scheduler:
+        interval = scheduler.pop("interval", interval)
+        scheduler = targets.instantiate(scheduler, "scheduler", _partial_=True)
+    if isinstance(scheduler, partial) and scheduler.func is ReduceLROnPlateau:
+        if not run.monitor.metric:
+            raise UserError("ReduceLROnPlateau needs monitor.metric and monitor.mode.")
+        scheduler.keywords.setdefault("mode", run.monitor.mode)
+    return Optimization(optimizer, scheduler, interval, run.monitor.metric)
+
+
+def _length(trainer: schema.Trainer, data: Any) -> int | None:
+    """The recipe's optimizer steps on one process, for a loop that has no Trainer."""
+    limits = [trainer.max_steps]
+    if trainer.max_epochs is not None and isinstance(data, Data):
+        group = trainer.accumulate_grad_batches
+        limits.append(trainer.max_epochs * TrainingSampler(data, 0).per_epoch(1, group) // group)
+    return min((limit for limit in limits if limit is not None), default=None)
 
 
 def inherit_architecture(config: Config, chosen: Collection[str]) -> None:
     """When fine-tuning, take the trained model's shape, except for the settings in ``chosen``."""
-    if not config["init_from"]:
+    if not config["init_from"] or "kind" not in config["model"]:
         return
     source, model = weights.read(str(config["init_from"])), config["model"]
-    if source.kind != model.get("kind"):
+    cls = kinds.resolve(Task, model["kind"])
+    if source.kind not in [getattr(parent, "kind", ...) for parent in cls.__mro__]:
         raise UserError(
             f"init_from={config['init_from']} is a {source.kind} model, but this experiment trains "
-            f"a {model.get('kind')} model. Choose an experiment of the same kind."
+            f"a {model['kind']} model. Choose an experiment of the same kind."
         )
-    for key in kinds.resolve(Task, source.kind).architecture:
-        if key in source.settings:
-            model[key] = _inherited(source.settings[key], model.get(key), f"model.{key}", chosen)
+    for key, theirs in saved_settings(source).items():
+        if key in cls.architecture:
+            model[key] = _inherited(theirs, model.get(key), f"model.{key}", chosen)
 
 
 def _inherited(theirs: Any, ours: Any, key: str, chosen: Collection[str]) -> Any:
@@ -67,36 +196,3 @@ def _inherited(theirs: Any, ours: Any, key: str, chosen: Collection[str]) -> Any
     if isinstance(theirs, dict) and isinstance(ours, dict):
         return {k: _inherited(v, ours.get(k), f"{key}.{k}", chosen) for k, v in theirs.items()}
     return theirs
-
-
-def freeze(task: Task, patterns: str | list[str] | None) -> None:
-    """Fix the parameters that match a shell-style pattern, or lie in a module that does."""
-    if not patterns:
-        return
-    parameters = dict(task.named_parameters())
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        matched = [
-            tensor
-            for name, tensor in parameters.items()
-            if any(fnmatchcase(name, p) for p in (pattern, f"{pattern}.*", f"*.{pattern}.*"))
-        ]
-        if not matched:
-            modules = {".".join(name.split(".")[:n]) for name in parameters for n in (1, 2)}
-            raise UserError(f"freeze={pattern} matches no parameter. {nearest(pattern, modules)}")
-        for tensor in matched:
-            tensor.requires_grad_(False)
-    frozen = sum(not tensor.requires_grad for tensor in parameters.values())
-    if frozen == len(parameters):
-        raise UserError(f"freeze={patterns} leaves nothing to train. Use a narrower pattern.")
-    for module in task.modules():  # A frozen normalisation keeps its running statistics too.
-        if getattr(module, "track_running_stats", False) and any(
-            not tensor.requires_grad for tensor in module.parameters()
-        ):
-            module.eval()
-    say(f"{frozen} of {len(parameters)} parameter tensors are frozen.")
-
-
-def _kind(section: str, settings: dict[str, Any]) -> str:
-    if "kind" not in settings:
-        raise UserError(f"The {section} config needs a `kind`, the name that its class declares.")
-    return str(settings.pop("kind"))

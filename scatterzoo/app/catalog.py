@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from scatterzoo.app.request import Request
+from scatterzoo.app.request import GROUPS, Request
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.places import SHIPPED, shipped_models
 
@@ -18,7 +18,7 @@ def command(request: Request) -> None:
     )
     _section("Results tables: scatterzoo reproduce NAME", tables)
     print("Config groups: scatterzoo train GROUP=NAME")
-    for group in ("model", "data", "optimizer", "scheduler", "trainer", "logger"):
+    for group in GROUPS[1:]:
         print(f"  {group:<11}{', '.join(sorted(request.choices(group)))}")
 
 

@@ -27,7 +27,8 @@ WEIGHTS is a run folder, a .safetensors file, a checkpoint or the name of a ship
 
   -m, --multirun      train once for each combination of values, as in seed=0,1,2
   --config-dir DIR    look for configs in DIR too
-  --cfg               print the whole config of a training run, and stop
+  --cfg [hydra|all]   print the whole config of a training run, and stop
+  --info [TOPIC]      print what Hydra composed, and from where
   --version
 
 Set SCATTERZOO_DEBUG=1 to see tracebacks and every library's warnings.\
@@ -39,7 +40,11 @@ _COMMANDS = {
     "reproduce": "reproduce",
     "list": "catalog",
 }
-_FLAGS = ("--multirun", "--config-dir", "--cfg", "--help", "--version")
+_FLAGS = ("--multirun", "--config-dir", "--cfg", "--info", "--help", "--version")
+_SHOWN = {
+    "--cfg": ("job", "hydra", "all"),
+    "--info": ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath"),
+}
 
 
 def main(
@@ -88,37 +93,41 @@ def dispatch(
     if {"-h", "--help"} & set(argv) or not (argv or default):
         print(HELP)
         return
-    request = _parse(argv, config_dir)
+    request = parse(argv, config_dir)
     command = default
     if request.words and (request.words[0] in _COMMANDS or not default):
         command = request.words.pop(0)
     if command not in _COMMANDS:
         raise UserError(f"{command} is not a command. {nearest(command, _COMMANDS)}")
-    if command != "train" and (request.multirun or request.show_config):
-        raise UserError(f"--multirun and --cfg go with train, not with {command}.")
+    if command != "train" and (request.multirun or request.show):
+        raise UserError(f"--multirun, --cfg and --info go with train, not with {command}.")
     with tidy_warnings():
         importlib.import_module(f"scatterzoo.app.{_COMMANDS[command]}").command(request)
 
 
-def _parse(argv: Sequence[str], config_dir: str | os.PathLike[str] | None) -> Request:
+def parse(argv: Sequence[str], config_dir: str | os.PathLike[str] | None = None) -> Request:
     request = Request(config_dirs=[Path(config_dir).absolute()] if config_dir else [])
     arguments = iter(argv)
     for argument in arguments:
         flag, _, value = argument.partition("=")
         if flag in ("-m", "--multirun"):
             request.multirun = True
-        elif flag == "--cfg":
-            request.show_config = True
+        elif flag in _SHOWN:
+            request.show = flag, value or _SHOWN[flag][0]
+        elif request.show and argument in _SHOWN[request.show[0]]:
+            request.show = request.show[0], argument
         elif flag in ("-cd", "--config-dir"):
             folder = value or next(arguments, "")
             if not folder or not Path(folder).is_dir():
                 raise UserError(f"--config-dir needs a folder of configs, got {folder!r}.")
             request.config_dirs.append(Path(folder).absolute())
+        elif argument == "--resolve" and "--cfg" in argv:
+            pass  # Hydra's habit. The config is always printed resolved.
         elif argument.startswith("-"):
             raise UserError(
                 f"There is no flag {flag}. Settings are written KEY=VALUE, without dashes. "
                 f"The flags are {', '.join(_FLAGS)}."
             )
-        elif not (argument == "job" and request.show_config):  # Hydra's habit: --cfg job.
+        else:
             request.words.append(argument)
     return request

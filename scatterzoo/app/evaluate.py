@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from lightning_fabric import Fabric
-
-from scatterzoo.app import building, config, hardware, schema, scoring
+from scatterzoo.app import building, config, hardware, schema, scoring, targets, trainer
+from scatterzoo.app.completion import complete
 from scatterzoo.app.folder import check_writable, new_folder
 from scatterzoo.app.request import Request
 from scatterzoo.app.terminal import is_first_process, print_metrics, say
 from scatterzoo.core import weights
+from scatterzoo.core.data import Data
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.files import write_json
+from scatterzoo.core.kinds import targets as targets_in
 from scatterzoo.core.settings import Count, UserPath, check
 from scatterzoo.core.tables import write_table
-from scatterzoo.core.task import Result
+from scatterzoo.core.task import Result, Task
 
 _TABLES = (".jsonl", ".csv", ".tsv", ".parquet")
 
@@ -44,27 +45,24 @@ def command(request: Request) -> None:
     examples = Path(output).expanduser() if output else None
     if is_first_process():
         _check_destination(settings, examples)
-    saved.settings = settings.model
-    task = saved.build()
     data = building.make_data(settings.data, settings.data_dir, settings.cache_dir)
-    data.use_facts(saved.facts)
-    data.size(settings.split)  # Read, or fail, before other processes start.
-
-    fabric = Fabric(**hardware.placement(settings.trainer))
-    fabric.launch()
-    with hardware.threads(settings.threads):
-        results = scoring.assess(task.to(fabric.device), data, settings.split, final=True)
-    if not fabric.is_global_zero:
+    model = building.trained_model(settings.model, saved, data)
+    if isinstance(data, Data):
+        data.size(settings.split)  # Read, or fail, before other processes start.
+    with hardware.threads(settings.threads), trainer.interruptible():
+        metrics = scoring.score(trainer.for_testing(settings.trainer), model, data, settings.split)
+    if not is_first_process():
         return
-    for note in data.notes():
+    for note in data.notes() if isinstance(data, Data) else ():
         say(f"note: {note}")
-    metrics = scoring.with_intervals(task, results, settings.split)
-    print_metrics(metrics)
     folder = settings.run_dir or new_folder("evaluate")
-    examples = examples or folder / "examples.jsonl"
-    _write_examples(examples, results)
     write_json(folder / "metrics.json", metrics)
-    say(f"The metrics are in {folder / 'metrics.json'}, and each example's result in {examples}")
+    told = f"The metrics are in {folder / 'metrics.json'}"
+    if isinstance(model, Task):
+        _write_examples(examples := examples or folder / "examples.jsonl", model.evaluation_results)
+        told += f", and each example's result in {examples}"
+    print_metrics(metrics)
+    say(told)
 
 
 def _check_destination(settings: _Evaluation, examples: Path | None) -> None:
@@ -83,19 +81,26 @@ def _check_destination(settings: _Evaluation, examples: Path | None) -> None:
 
 def _settings(request: Request, saved: weights.Saved) -> _Evaluation:
     """What the model was trained with, changed by the command line."""
-    data = saved.data
+    data, chosen = saved.data, {}
     if name := request.take("experiment"):
         data = config.group_config(request, "experiment", name, part="data")
+        if targets_in(saved.settings):
+            chosen = {"model": config.group_config(request, "experiment", name, part="model")}
     if name := request.take("data"):
         data = config.group_config(request, "data", name)
-    if not data:
+    chosen |= {} if data is saved.data else {"data": data}
+    if not data and saved.kind:
         raise UserError(f"{saved.path} does not say what it was trained on. Add data=NAME.")
-    data = config.with_defaults({"data": data})["data"]
+    in_memory, pairs = data.pop(weights.IN_MEMORY, None), request.pairs()
+    if in_memory and not any(key.startswith("data.") for key in pairs):
+        raise UserError(
+            f"{saved.path} was trained on examples in memory. Give a file, as in data.test=FILE."
+        )
     settings: config.Config = {
         "split": "test",
         **dict.fromkeys(("run_dir", "data_dir", "cache_dir", "threads")),
-        "model": saved.settings,
-        "data": data,
+        "model": building.saved_settings(saved),
+        "data": complete({"data": data})["data"],
         "trainer": config.group_config(request, "trainer", request.take("trainer") or "default"),
     }
     for key in request.pairs():
@@ -104,9 +109,13 @@ def _settings(request: Request, saved: weights.Saved) -> _Evaluation:
                 f"{key} has no effect on evaluate, which works in float32. Of the trainer's "
                 f"settings it takes {', '.join(config.PLACEMENT)}."
             )
-    config.apply(settings, request.pairs())
+    given = targets_in({**chosen, "trainer": settings["trainer"]})
+    open_ended = [section for section in ("model", "data") if targets_in(settings[section])]
+    given |= config.apply(settings, request.pairs(), extend=open_ended)
+    targets.confirm(settings, given, saved.path)
     # A file that only training reads need not be named.
-    data.update({key: None for key, value in data.items() if value == "???"})
+    settings["data"] = {key: None if v == "???" else v for key, v in settings["data"].items()}
+    settings["trainer"] = schema.trainer(settings["trainer"])
     return _Evaluation(**check(_Evaluation, settings))
 
 

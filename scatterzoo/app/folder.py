@@ -11,7 +11,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,20 @@ def new_folder(name: str) -> Path:
     return path
 
 
+@contextmanager
+def reserved(name: str) -> Iterator[Path]:
+    """A ``new_folder`` that goes again if it stays empty, so that a mistake leaves none behind."""
+    stem = Path("runs", name).absolute()
+    made = [folder for folder in (stem, *stem.parents) if not folder.exists()]
+    path = new_folder(name)
+    try:
+        yield path
+    finally:
+        with suppress(OSError):
+            for folder in (path, *made):
+                folder.rmdir()
+
+
 def is_path(setting: object) -> bool:
     """Whether a saved setting names a file or folder. Saved paths are absolute."""
     return isinstance(setting, str) and Path(setting).is_absolute() and bool(Path(setting).name)
@@ -84,20 +98,19 @@ class RunFolder:
     def metrics(self) -> Path:
         return self.path / "metrics.json"
 
-    @property
-    def resume_command(self) -> str:
+    def resume_command(self, *more: str) -> str:
         """Through the user's own script, if there is one: it may be what defines the model."""
         as_module = getattr(sys.modules["__main__"], "__spec__", None)
         scripted = sys.argv[0].endswith(".py") and not as_module
         words = [*(["python", sys.argv[0]] if scripted else ["scatterzoo"]), "train"]
         join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-        return join([*words, f"resume={self.path}"])
+        return join([*words, f"resume={self.path}", *more])
 
     def check_unused(self) -> None:
         if self.config.exists():
             raise UserError(
                 f"{self.path} already holds a run. Choose another run_dir, or go on with that run: "
-                f"{self.resume_command}"
+                f"{self.resume_command()}"
             )
         if self.path.is_file() or any(
             path.exists() for path in (self.weights, self.checkpoint, self.metrics)

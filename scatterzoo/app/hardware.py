@@ -1,22 +1,19 @@
-"""Devices, precision and agreement between processes."""
+"""Devices, launchers and precision."""
 
 import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-import torch.distributed as dist
 from lightning_fabric.plugins.environments import LightningEnvironment, SLURMEnvironment
 
 from scatterzoo.app import schema
 from scatterzoo.app.terminal import is_first_process
+from scatterzoo.core.distributed import ranks
 from scatterzoo.core.errors import UserError
-
-T = TypeVar("T")
-_PRECISION_NAMES = {32: "32-true", 16: "16-mixed", "bf16": "bf16-mixed"}
 
 
 def placement(trainer: schema.Trainer) -> dict[str, Any]:
@@ -57,6 +54,8 @@ def _devices(trainer: schema.Trainer, accelerator: str) -> int | list[int]:
         if isinstance(devices, list) or devices < 1:
             raise UserError(f"On the CPU, trainer.devices is a number of processes, not {devices}.")
         return devices
+    if accelerator not in ("cuda", "mps"):  # Lightning has more, and checks them itself.
+        return 1 if devices == "auto" else devices
     count = torch.cuda.device_count() if accelerator == "cuda" else 1
     if devices == "auto" or devices == -1:
         return count
@@ -92,10 +91,10 @@ def _check_launch(devices: int, nodes: int) -> None:
         )
 
 
-def _slurm_plugins() -> list[Any] | None:
+def _slurm_plugins() -> list[Any]:
     """Lightning takes any SLURM job for one task a device, and would requeue it without resume=."""
     if "SLURM_NTASKS" not in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:
-        return None
+        return []
     if launched() == 1:
         return [LightningEnvironment()]
     if "SLURM_NTASKS_PER_NODE" not in os.environ:
@@ -104,9 +103,9 @@ def _slurm_plugins() -> list[Any] | None:
 
 
 def precision(trainer: schema.Trainer) -> Any:
-    """The precision's name in Lightning. ``auto`` is bfloat16 only where it is not emulated."""
+    """``auto`` is bfloat16 only where it is not emulated."""
     if trainer.precision != "auto":
-        return _PRECISION_NAMES.get(trainer.precision, trainer.precision)
+        return trainer.precision
     accelerator = _accelerator(trainer)
     if accelerator == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -142,34 +141,3 @@ def describe(device: torch.device) -> str:
     count = torch.get_num_threads()
     using = "MPS" if device.type == "mps" else f"{count} thread{'s' * (count > 1)}"
     return f"{processes}{name}, {using}"
-
-
-def ranks() -> tuple[int, int]:
-    """This process's rank, and how many there are."""
-    if dist.is_available() and dist.is_initialized():
-        return dist.get_rank(), dist.get_world_size()
-    return 0, 1
-
-
-def gather(value: T) -> list[T]:
-    """Every rank's ``value``, in order."""
-    values = [value] * ranks()[1]
-    if len(values) > 1:
-        dist.all_gather_object(values, value)
-    return values
-
-
-def highest(values: list[int], device: torch.device) -> list[int]:
-    """The largest of each value over the ranks, so that all take the same decision."""
-    if ranks()[1] == 1:
-        return values
-    tensor = torch.tensor(values, device=device)
-    dist.all_reduce(tensor, dist.ReduceOp.MAX)
-    return tensor.tolist()
-
-
-def share_buffers(module: torch.nn.Module) -> None:
-    """Give every rank the first one's buffers, such as its batch statistics."""
-    if ranks()[1] > 1:
-        for buffer in module.buffers():
-            dist.broadcast(buffer, 0)

@@ -1,68 +1,87 @@
-"""``scatterzoo train``: a new run, a resumed one, or a sweep."""
+"""Training from the command line and from Python: a new run, a resumed one, or a sweep."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
+import torch
 import yaml
+from hydra.core.hydra_config import HydraConfig
 
-from scatterzoo.app import config
-from scatterzoo.app.folder import RunFolder, is_path
+from scatterzoo.app import building, cli, config, schema, sweep, training
+from scatterzoo.app.completion import Config
+from scatterzoo.app.folder import reserved
 from scatterzoo.app.request import Request
+from scatterzoo.app.resuming import resumed_config
+from scatterzoo.app.terminal import is_first_process, print_metrics
+from scatterzoo.core.data import Split
 from scatterzoo.core.errors import UserError
-
-_FREE_ON_RESUME = (
-    "trainer",
-    "logger",
-    "monitor.patience",
-    "data_dir",
-    "cache_dir",
-    "test",
-    "checkpoint_seconds",
-    "compile",
-    "threads",
-    "workers",
-)
 
 
 def command(request: Request) -> None:
-    resume = request.take("resume")
     if request.multirun:
-        if resume or request.show_config:
+        if request.take("resume") or request.show:
             raise UserError("--multirun goes with neither resume= nor --cfg. Give it one run.")
-        from scatterzoo.app.sweep import sweep
+        sweep.sweep(request)
+    elif request.show:
+        _show(request, *request.show)
+    else:
+        with _configured(request) as (settings, resume):
+            print_metrics(training.train(settings, resume=resume).metrics)
 
-        sweep(request)
-        return
-    settings = _resumed(resume, request) if resume else config.compose(request)
-    if request.show_config:
+
+def train(words: Sequence[str], examples: Mapping[Split, Any], **options: Any) -> training.Run:
+    before = HydraConfig.instance().cfg
+    with _configured(_request(words), examples) as (settings, resume):
+        HydraConfig.instance().cfg = before  # Lightning would add Hydra's words to a script's own.
+        return training.train(
+            settings, resume=resume, examples=examples, catch_signals=False, **options
+        )
+
+
+def build(words: Sequence[str], examples: Mapping[Split, Any]) -> tuple[Any, Any]:
+    request = _request(words)
+    if request.take("resume"):
+        raise UserError("build starts a run. To go on with one, give ckpt_path= to your Trainer.")
+    settings = config.compose(request, given=examples)
+    building.inherit_architecture(settings, request.pairs())
+    with torch.random.fork_rng(devices=[]):
+        return building.build(schema.run(settings), examples)
+
+
+def _request(words: Sequence[str]) -> Request:
+    request = cli.parse([str(word) for word in words])
+    if request.multirun or request.show:
+        raise UserError("--multirun, --cfg and --info are for the command line.")
+    return request
+
+
+@contextmanager
+def _configured(request: Request, given: Any = ()) -> Iterator[tuple[Config, bool]]:
+    """A run's config, and whether it resumes."""
+    with ExitStack() as stack:
+        stack.callback(setattr, HydraConfig.instance(), "cfg", HydraConfig.instance().cfg)
+
+        def new_folder(name: str) -> Path:
+            return stack.enter_context(reserved(name)) if is_first_process() else Path()
+
+        if resume := request.take("resume"):
+            settings = resumed_config(resume, request)
+        else:
+            settings = config.compose(request, new_folder, given)
+            building.inherit_architecture(settings, request.pairs())
+        yield settings, bool(resume)
+
+
+def _show(request: Request, flag: str, topic: str) -> None:
+    resume = request.take("resume")
+    if topic == "job":
+        settings = resumed_config(resume, request) if resume else config.compose(request)
         print(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True), end="")
         return
-    from scatterzoo.app.building import inherit_architecture
-    from scatterzoo.app.training import train
-
-    if not resume:
-        inherit_architecture(settings, request.pairs())
-    train(settings, resume=bool(resume))
-
-
-def _resumed(run_dir: str, request: Request) -> config.Config:
-    path = Path(run_dir).expanduser().absolute()
-    folder = RunFolder(path.parents[1] if path.suffix == ".ckpt" and path.is_file() else path)
-    settings = {**folder.read_config(), "run_dir": str(folder.path)}
-    pairs = request.pairs()
-    files = [f"data.{key}" for key, value in settings["data"].items() if is_path(value)]
-    changeable = [*_FREE_ON_RESUME, *files]  # The files may have moved.
-    for key in pairs:
-        if not any(key == free or key.startswith(f"{free}.") for free in changeable):
-            raise UserError(
-                f"{key} cannot change on resuming; {', '.join(changeable)} can. To train these "
-                "weights with other settings, start a new run with init_from."
-            )
-    settings["trainer"].setdefault("max_time", None)  # Older runs lack the key.
-    if "logger" in pairs:
-        settings["logger"] = config.group_config(request, "logger", pairs.pop("logger"))
-    if "trainer" in pairs:  # Only where to run: the recipe's length and clipping stay.
-        chosen = config.group_config(request, "trainer", pairs.pop("trainer"))
-        for key in config.PLACEMENT:
-            settings["trainer"][key] = chosen[key]
-    config.apply(settings, pairs)
-    return settings
+    with config.hydra_session(overrides := config.hydra_overrides(request)) as hydra:
+        if flag == "--info":
+            hydra.show_info(topic, "config", overrides)
+        else:
+            hydra.show_cfg("config", overrides, topic, package=None)

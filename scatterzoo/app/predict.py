@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from scatterzoo.app import config
+from scatterzoo.app import building, config
 from scatterzoo.app.folder import check_writable
 from scatterzoo.app.request import Request
 from scatterzoo.core import places, weights
@@ -35,6 +35,7 @@ def command(request: Request) -> None:
     saved = weights.read(source)
     pairs = request.pairs()
     changes = {key: value for key, value in pairs.items() if key.startswith("model.")}
+    saved.settings = building.saved_settings(saved)
     config.apply({"model": saved.settings}, changes)
     task = saved.build().to(device)
     typed = {key: _value(value) for key, value in pairs.items() if key not in changes}

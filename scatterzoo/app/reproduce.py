@@ -5,8 +5,6 @@ import json
 import platform
 import re
 import subprocess
-import sys
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -88,8 +86,7 @@ def _run(settings: config.Config, overrides: list[str], stem: Path) -> results.R
     folder = RunFolder(Path(f"{stem}-{digest}").absolute())
     commit = _commit()
     say(f"Running {' '.join(overrides)} seed={settings['seed']}")
-    with redirect_stdout(sys.stderr):
-        outcome = train({**settings, "run_dir": str(folder.path)}, resume=folder.config.exists())
+    run = train({**settings, "run_dir": str(folder.path)}, resume=folder.config.exists())
     return {
         "overrides": overrides,
         "seed": settings["seed"],
@@ -99,8 +96,8 @@ def _run(settings: config.Config, overrides: list[str], stem: Path) -> results.R
             "python": platform.python_version(),
             **{package: version(package) for package in ("torch", "pytorch-lightning")},
         },
-        "hardware": outcome.hardware,
-        "metrics": outcome.metrics,
+        "hardware": run.hardware,
+        "metrics": run.metrics,
         "recipe": recipe,
     }
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from scatterzoo.core.errors import UserError
 
+GROUPS = ("experiment", "model", "data", "optimizer", "scheduler", "trainer", "logger", "callbacks")
 _PACKAGED = Path(__file__).parents[1] / "configs"
 
 
@@ -18,7 +19,8 @@ class Request:
     """The arguments after the command, without the flags."""
     config_dirs: list[Path] = field(default_factory=list)
     multirun: bool = False
-    show_config: bool = False
+    show: tuple[str, str] | None = None
+    """What to print in place of a run: ``("--cfg", "job")``, ``("--info", "defaults")``, ..."""
 
     def pairs(self) -> dict[str, str]:
         """The words as keys, without Hydra's ``+``, and values. Of a repeated key, the last."""

@@ -11,21 +11,26 @@ from typing import Any
 
 import yaml
 
-from scatterzoo.app.config import Config, with_defaults
+from scatterzoo.app.completion import Config, complete, merged
+from scatterzoo.app.config import PLACEMENT, usual_config
 from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.settings import check
 
 Record = dict[str, Any]
 
-_RECIPE = ("model", "data", "optimizer", "scheduler", "monitor", "average", "init_from", "freeze")
-_TRAINER_RECIPE = (
-    "max_steps",
-    "max_epochs",
-    "val_check_interval",
-    "gradient_clip_val",
-    "accumulate_grad_batches",
-    "precision",
+_RECIPE = (
+    "model",
+    "data",
+    "optimizer",
+    "scheduler",
+    "monitor",
+    "ema_decay",
+    "init_from",
+    "freeze",
+    "callbacks",
 )
+_NO_RECIPE = (*PLACEMENT, "max_time", "log_every_n_steps", "deterministic", "enable_progress_bar")
+"""The trainer's settings that do not decide a result."""
 
 
 @dataclass(frozen=True)
@@ -72,9 +77,15 @@ def read_table(path: Path) -> Table:
 
 
 def recipe(config: Config) -> Config:
-    """The settings that decide a run's result, apart from the seed and the machine."""
-    trainer = {key: config["trainer"][key] for key in _TRAINER_RECIPE}
-    return {**{key: config[key] for key in _RECIPE}, "trainer": trainer}
+    """The settings that decide a run's result, apart from the seed and the machine.
+
+    One that ``config`` lacks takes its default, so a new setting voids no record.
+    """
+    config = {**usual_config(), **complete(config)}
+    trainer = merged(usual_config()["trainer"], config["trainer"])
+    trainer = {key: value for key, value in trainer.items() if key not in _NO_RECIPE}
+    monitor = merged(usual_config()["monitor"], config["monitor"])
+    return {**{key: config.get(key) for key in _RECIPE}, "monitor": monitor, "trainer": trainer}
 
 
 def read_record(path: Path, config: Config) -> Record | None:
@@ -85,7 +96,7 @@ def read_record(path: Path, config: Config) -> Record | None:
         record = json.loads(path.read_bytes())
     except ValueError as error:
         raise UserError(f"{path} is damaged ({error}). Delete it to run it again.") from None
-    return record if with_defaults(record["recipe"]) == recipe(config) else None
+    return record if recipe(record.get("recipe", {})) == recipe(config) else None
 
 
 @dataclass(frozen=True)

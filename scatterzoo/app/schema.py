@@ -1,12 +1,16 @@
 """The types of a run's settings. Their defaults and meanings are in ``configs/``."""
 
+import inspect
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal
 
+import pytorch_lightning
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from scatterzoo.core.settings import Count, Natural, NonNegative, PathOrName, UserPath
+from scatterzoo.app.config import refuse_unknown
+from scatterzoo.core.settings import Count, Natural, NonNegative, UserPath, check
 
 
 def seconds(duration: str) -> int:
@@ -22,7 +26,9 @@ def _duration(text: str) -> str:
     return text
 
 
-def _interval(value: float) -> float:
+def _interval(value: float | str) -> float | str:
+    if isinstance(value, str):
+        return _duration(value) if ":" in value else _interval(float(value))
     if value <= 0 or (value > 1 and value % 1):
         raise ValueError("give a number of steps, or a share of an epoch up to 1.0")
     return int(value) if value > 1 else value
@@ -34,32 +40,46 @@ _Limit = Annotated[Natural | None, BeforeValidator(lambda value: None if value =
 
 @dataclass(frozen=True)
 class Monitor:
-    metric: str
-    mode: Literal["min", "max"]
+    metric: str | None
+    mode: Literal["min", "max"] | None
     patience: Count | None
+
+    def __post_init__(self) -> None:
+        if self.metric and not self.mode:
+            raise ValueError("add monitor.mode=min or monitor.mode=max")
+        if self.patience and not self.metric:
+            raise ValueError("patience needs monitor.metric")
 
 
 @dataclass(frozen=True)
 class Trainer:
-    accelerator: Literal["auto", "cpu", "gpu", "cuda", "mps"]
+    """The arguments that mean more here than in Lightning. The ``other`` ones pass through."""
+
+    accelerator: str
     devices: int | list[int] | Literal["auto"]
     num_nodes: Count
-    strategy: Literal["auto", "ddp", "ddp_find_unused_parameters_true"]
-    precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed", 32, 16, "bf16"]
+    strategy: str | dict[str, Any]
+    precision: Literal[
+        "auto", "32-true", "bf16-mixed", "16-mixed", "64-true", "bf16-true", "16-true",
+        "transformer-engine", "transformer-engine-float16", 64, 32, 16, "64", "32", "16", "bf16",
+    ]  # fmt: skip
     max_steps: _Limit
     max_epochs: _Limit
-    val_check_interval: Annotated[int | float, AfterValidator(_interval)] | None
+    max_time: Annotated[str, AfterValidator(_duration)] | dict[str, int] | None
+    val_check_interval: Annotated[int | float | str, AfterValidator(_interval)] | None
     gradient_clip_val: NonNegative | None
     accumulate_grad_batches: Count
     log_every_n_steps: Count
-    deterministic: bool
     enable_progress_bar: bool
-    max_time: Annotated[str, AfterValidator(_duration)] | None = None  # Older runs lack the key.
+    other: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Logger:
-    name: Literal["tensorboard", "csv", "none"]
+def trainer(config: Mapping[str, Any]) -> Trainer:
+    taken = [f"trainer.{name}" for name in inspect.signature(pytorch_lightning.Trainer).parameters]
+    refuse_unknown((f"trainer.{key}" for key in config), taken)
+    other = dict(config)
+    own = {field.name: other.pop(field.name) for field in fields(Trainer) if field.name in other}
+    return Trainer(**check(Trainer, {**own, "other": other}, "trainer."))
 
 
 @dataclass(frozen=True)
@@ -70,10 +90,10 @@ class Run:
     data_dir: UserPath | None
     cache_dir: UserPath | None
     test: bool
-    init_from: PathOrName | None
+    init_from: str | None
     freeze: str | list[str] | None
     monitor: Monitor
-    average: Annotated[float, Field(ge=0, lt=1)]
+    ema_decay: Annotated[float, Field(ge=0, lt=1)]
     check_gradients: bool
     checkpoint_seconds: NonNegative
     compile: bool
@@ -84,4 +104,9 @@ class Run:
     optimizer: dict[str, Any]
     scheduler: dict[str, Any]
     trainer: Trainer
-    logger: Logger
+    logger: dict[str, Any]
+    callbacks: dict[str, Any]
+
+
+def run(config: Mapping[str, Any]) -> Run:
+    return Run(**check(Run, {**config, "trainer": trainer(config["trainer"])}))

@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
@@ -19,7 +18,8 @@ from scatterzoo.app import config, hardware
 from scatterzoo.app.building import inherit_architecture
 from scatterzoo.app.folder import RunFolder, check_writable, new_folder
 from scatterzoo.app.request import Request
-from scatterzoo.app.terminal import Stopped, describe, number, say, tidy_warnings
+from scatterzoo.app.targets import confirmations
+from scatterzoo.app.terminal import Stopped, describe, number, print_metrics, say, tidy_warnings
 from scatterzoo.app.training import train
 from scatterzoo.core import kinds
 from scatterzoo.core.errors import UserError
@@ -41,14 +41,13 @@ def sweep(request: Request) -> None:
         program=[sys.executable, *sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]],
         path=list(sys.path),
         modules=kinds.modules(),
-        chosen=list(request.pairs()),
+        added=list(request.added()),
+        flags=[f"--config-dir={folder}" for folder in request.config_dirs],
     )
     if "submitit" in launcher or "slurm" in launcher:
         say(f"The jobs' own messages will be in {root / '.submitit'}")
     try:
-        with config.hydra_session(overrides):
-            hydra = GlobalHydra.instance().hydra
-            assert hydra is not None
+        with config.hydra_session(overrides) as hydra:
             batches = hydra.multirun("config", job.run, overrides, with_log_configuration=False)
     except UserError:
         if not _has_jobs(root):  # A mistake leaves no folder behind.
@@ -75,8 +74,9 @@ class _Job:
     path: list[str]
     modules: list[str]
     """Those that define the user's own models and data."""
-    chosen: list[str]
-    """The keys on the command line."""
+    added: list[str]
+    """The keys that were written with a ``+``."""
+    flags: list[str]
 
     def run(self, composed: DictConfig) -> float | None:
         """Returns the best validation value, for sweepers that optimise."""
@@ -89,8 +89,8 @@ class _Job:
         overrides = [*hydra.overrides.task, *hydra.overrides.hydra]
         try:
             with tidy_warnings():
-                settings = config.plain(composed, hydra.runtime.choices, overrides)
-                metrics = self._train({**settings, "run_dir": str(folder.path)}, folder)
+                settings = config.plain(composed, overrides, self.added)
+                metrics = self._train(settings, folder, list(hydra.overrides.task))
         except (UserError, OSError) as error:  # Hydra tells only of the first, after the last job.
             say(describe(error))
             with suppress(OSError):
@@ -98,16 +98,19 @@ class _Job:
             raise
         return metrics.get(settings["monitor"]["metric"])
 
-    def _train(self, settings: config.Config, folder: RunFolder) -> dict[str, float]:
-        inherit_architecture(settings, self.chosen)
+    def _train(self, settings: config.Config, folder: RunFolder, words: list[str]) -> dict:
+        inherit_architecture(settings, Request(words).pairs())
         requeued = "SLURM_JOB_ID" in os.environ and folder.config.exists()
         if settings["trainer"]["devices"] == 1 or hardware.launched() > 1:
-            return train(settings, resume=requeued).metrics
+            metrics = train(settings, resume=requeued).metrics
+            print_metrics(metrics)
+            return metrics
         # Lightning starts the other ranks by repeating the command, which must be this job's alone.
-        if not requeued:
-            folder.check_unused()
-            folder.write_config(settings)
-        if _wait([*self.program, "train", f"resume={folder.path}"]):
+        if requeued:
+            words = [f"resume={folder.path}", *confirmations(settings)]
+        else:
+            words = [*self.flags, *words, f"run_dir={folder.path}"]
+        if _wait([*self.program, "train", *words]):
             raise UserError(f"The job in {folder.path} failed.")
         return json.loads(folder.metrics.read_text("utf-8"))
 

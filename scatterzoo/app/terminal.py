@@ -5,8 +5,17 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
+
+_CHATTY = {
+    logging.WARNING: (
+        *("pytorch_lightning.accelerators", "pytorch_lightning.trainer"),
+        *("pytorch_lightning.utilities", "lightning_fabric.utilities"),
+    ),
+    logging.CRITICAL: ("hydra.utils", "sacrebleu"),
+}
+"""The least level that is shown of libraries' loggers. A user's own are left alone."""
 
 
 class Stopped(BaseException):
@@ -55,14 +64,13 @@ def tidy_warnings() -> Iterator[None]:
         ):
             say(f"warning: {message}")
 
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = show  # type: ignore[assignment]
-            yield
-    finally:
-        logging.disable(before)
+    with ExitStack() as stack, warnings.catch_warnings():
+        for level, names in _CHATTY.items():
+            for logger in map(logging.getLogger, names):
+                stack.callback(logger.setLevel, logger.level)
+                logger.setLevel(level)
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
 
 
 def metric_rows(metrics: Mapping[str, float]) -> list[tuple[str, str, str]]:
@@ -84,6 +92,8 @@ def number(value: float | None) -> str:
 
 
 def print_metrics(metrics: Mapping[str, float]) -> None:
+    if not is_first_process():
+        return
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table

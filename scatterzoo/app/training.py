@@ -1,243 +1,233 @@
-"""One training run, new or resumed, from its config to its metrics."""
+"""One training run, new or resumed: build, fit, test and report."""
 
-import math
-import os
-import signal
-from contextlib import nullcontext
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from pytorch_lightning import Trainer
-from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
-from torch.utils.data import DataLoader
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import Timer
+from pytorch_lightning.loggers import WandbLogger
+from pytorch_lightning.utilities.model_helpers import is_overridden
 
-from scatterzoo.app import building, hardware, report, schema, scoring, state
-from scatterzoo.app.config import Config
-from scatterzoo.app.folder import RunFolder, new_folder
-from scatterzoo.app.guard import Guard, check_gradients
-from scatterzoo.app.optimization import Optimization
-from scatterzoo.app.supervisor import Plan, Supervisor
-from scatterzoo.app.terminal import Stopped, is_first_process, print_metrics, say
-from scatterzoo.app.validation import Validation
-from scatterzoo.core import weights
-from scatterzoo.core.batches import TrainingBatches
+from scatterzoo.app import building, hardware, schema, scoring, targets, trainer
+from scatterzoo.app.checkpoints import BestWeights, LastCheckpoint
+from scatterzoo.app.completion import Config
+from scatterzoo.app.folder import RunFolder
+from scatterzoo.app.report import Report
+from scatterzoo.app.terminal import Stopped, is_first_process, say
+from scatterzoo.core import kinds, places, weights
+from scatterzoo.core.batches import TrainingSampler
+from scatterzoo.core.data import Data, Split
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.files import write_json
-from scatterzoo.core.settings import check
+from scatterzoo.core.task import Task
 
 
-class Outcome(NamedTuple):
+@dataclass(frozen=True)
+class Run:
+    """A finished run. The model has the best weights, and is in evaluation mode."""
+
+    model: LightningModule
     metrics: dict[str, float]
+    folder: Path
     hardware: str
 
 
-def train(config: Config, *, resume: bool = False) -> Outcome:
-    """Train, test and report."""
-    run = schema.Run(**check(schema.Run, config))
+def train(
+    config: Config,
+    *,
+    resume: bool = False,
+    examples: Mapping[Split, Any] = {},
+    callbacks: Sequence[Callback] = (),
+    logger: Any = None,
+    catch_signals: bool = True,
+) -> Run:
+    """Any ``_target_`` in ``config`` is acted on. With ``catch_signals``, a signal saves."""
+    run = schema.run(config)
+    assert run.run_dir is not None
+    folder, first = RunFolder(run.run_dir), is_first_process()
+    if first and not resume:
+        folder.check_unused()
+    hardware.placement(run.trainer)  # A missing device should not wait for the data.
     with hardware.threads(run.threads):
-        session = _Session(run, resume)
-        first = is_first_process()
-        # Whatever a user can get wrong has been checked, so a mistake leaves no folder behind.
-        folder = RunFolder(run.run_dir or (new_folder(run.name) if first else Path()))
-        with folder.locked() if first else nullcontext():
+        checkpoint = folder.checkpoint if resume and folder.checkpoint.exists() else None
+        model, data = building.build(run, examples, checkpoint and _saved(checkpoint, run))
+        config, description = _as_built(config, run, model, data)
+        best = BestWeights(folder.weights, description, run.monitor)
+        report = Report(best)
+        own: list[Callback] = [best, report, *callbacks]
+        if run.trainer.other.get("enable_checkpointing", True):
+            own.append(LastCheckpoint(folder, description, run.checkpoint_seconds, catch_signals))
+        lightning = trainer.for_training(run, folder.path, data, own, logger)
+        notes: list[str] = []
+        if isinstance(data, Data):
+            _sanity_check(run, model, data, None if checkpoint else best)
+            _tell_notes(data, notes)
+
+        # Whatever a user can get wrong has been checked, so a mistake leaves no files behind.
+        again = folder.resume_command(*targets.confirmations(config))
+        with (
+            folder.locked() if first else nullcontext(),
+            _saying_how_to_resume(again, catch_signals),
+        ):
             if first:
                 if not resume:
                     folder.check_unused()
-                built = session.as_built(config, folder)
-                folder.write_config(built)
-                folder.watch_inputs(built["data"])
-            try:
-                return session.complete(folder)
-            except KeyboardInterrupt:
-                if not first:
-                    raise Stopped("", 0) from None
-                message = "Interrupted. Go on from the last checkpoint with:\n  "
-                raise Stopped(message + folder.resume_command, 130) from None
-            except OSError as error:
-                error.add_note(f"Once that is fixed, go on with:\n  {folder.resume_command}")
-                raise
+                folder.write_config(config)
+                folder.watch_inputs(config["data"])
+            _fit(run, lightning, model, data, checkpoint, config)
+            metrics = _finish(run, lightning, model, data, best, again)
+            metrics |= {"train_seconds": report.seconds, "train_cpu_seconds": report.cpu_seconds}
+            if isinstance(data, Data):
+                _tell_notes(data, notes)
+            where = hardware.describe(lightning.strategy.root_device)
+            if first:
+                write_json(folder.metrics, metrics)
+                report.write(lightning, folder, metrics, name=run.name, hardware=where, notes=notes)
+                say(f"The weights, metrics and report.html are in {folder.path}")
+    for made in lightning.loggers if logger is None and first else ():
+        if isinstance(made, WandbLogger):  # Or a sweep's next job would log into this run.
+            made.experiment.finish()
+    return Run(model.eval(), metrics, folder.path, where)
 
 
-class _Session:
-    """A run's parts, built and checked."""
+def _saved(path: Path, run: schema.Run) -> weights.Saved:
+    checkpoint = weights.read_checkpoint(path)
+    saved = weights.from_checkpoint(checkpoint, path)
+    if "run" not in checkpoint and "BestWeights" not in checkpoint.get("callbacks", {}):
+        raise UserError(f"{path} has no state of a run. Use it with init_from instead.")
+    step = checkpoint["global_step"]
+    if run.trainer.max_steps is not None and run.trainer.max_steps < step:
+        raise UserError(f"The run is at step {step}, past trainer.max_steps.")
+    say(f"Resuming from step {step}.")
+    return saved
 
-    def __init__(self, run: schema.Run, resume: bool) -> None:
-        self.run = run
-        if run.trainer.max_steps is None and run.trainer.max_epochs is None:
-            raise UserError(
-                "The run has no end. Set trainer.max_steps or trainer.max_epochs, over which the "
-                "learning rate's schedule is spread."
-            )
-        folder = RunFolder(run.run_dir) if run.run_dir else None
-        if folder and not resume and is_first_process():
-            folder.check_unused()
-        self.placement = hardware.placement(run.trainer)
-        self.optimization = Optimization(run.optimizer, run.scheduler)
-        self.data = building.make_data(run.data, run.data_dir, run.cache_dir)
-        if resume and folder and folder.checkpoint.exists():
-            saved, self.state = state.load(folder.checkpoint)
-            if run.trainer.max_steps is not None and run.trainer.max_steps < self.state.step:
-                raise UserError(f"The run is at step {self.state.step}, past trainer.max_steps.")
-            self.data.use_facts(saved.facts)
-            self.task = saved.build()
-            say(f"Resuming from step {self.state.step}.")
-        else:
-            self.task, self.state = building.new_task(run, self.data), state.State()
-        building.freeze(self.task.train(), run.freeze)
 
-        first_batch = TrainingBatches(self.data, run.seed)[0]
-        self.validation = Validation(self.task, self.data, self.state, run.monitor, run.average)
-        if run.test:
-            self.data.size("test")  # A missing file should not wait for the end of training.
-        self._notes: list[str] = []
-        self._tell_notes()
-        if self.state.step == 0 and is_first_process():
-            self.task._steps = range(run.trainer.max_steps or 1)
-            self.validation.rehearse()
-            if run.check_gradients:
-                check_gradients(self.task, first_batch)
+def _as_built(config: Config, run: schema.Run, model: Any, data: Any) -> tuple[Config, dict]:
+    """The config with its values checked and its paths absolute, and the weights' description."""
 
-    def as_built(self, config: Config, folder: RunFolder) -> Config:
-        """``config`` with its values checked and its paths absolute."""
-        about, run = weights.describe(self.task, self.data), self.run
-        places = {"run_dir": folder.path, "data_dir": run.data_dir, "cache_dir": run.cache_dir}
+    def with_targets(settings: Config, section: Config) -> Config:
+        named = {key: value for key, value in section.items() if kinds.targets({key: value})}
         return {
-            **config,
-            **{key: path and str(path) for key, path in places.items()},
-            "init_from": run.init_from,
-            "model": {"kind": about["kind"], **about["settings"]},
-            "data": about["data"],
+            k: v for k, v in (settings | named).items() if k != "kind" or "_target_" not in named
         }
 
-    def complete(self, folder: RunFolder) -> Outcome:
-        trainer = self._fit(folder)
-        task, state = self.task, self.state
-        task.load_state_dict(state.best_weights)
-        if trainer.is_global_zero:
-            weights.save(task, folder.weights, self.data)
-        metrics = dict(state.best_metrics)
-        if self.run.test:
-            results = scoring.assess(task, self.data, "test", final=True)
-            metrics |= scoring.with_intervals(task, results, "test")
-            self._tell_notes()
-        metrics |= {
-            "parameters": sum(tensor.numel() for tensor in task.parameters()),
-            "steps": state.step,
-            "best_step": state.best_step,
-            "train_seconds": state.seconds,
-            "train_cpu_seconds": state.cpu_seconds,
-        }
-        if trainer.is_global_zero:
-            write_json(folder.metrics, metrics)
-            report.write(folder, self.run.name, self.validation, metrics, self._notes)
-            print_metrics(metrics)
-            say(f"The weights, metrics and report.html are in {folder.path}")
-        return Outcome(metrics, hardware.describe(task.device))
+    about = weights.description(None, run.model, {}, {}, {})
+    if isinstance(model, Task):
+        about = weights.describe(model)
+        about["settings"] = with_targets(about["settings"], run.model)
+    ours = isinstance(data, Data)
+    about["data"] = with_targets(weights.data_config(data), run.data) if ours else run.data
+    source = run.init_from
+    if (
+        source
+        and Path(source).expanduser().exists()
+        and weights.locate(source).parent != places.SHIPPED
+    ):
+        source = str(Path(source).expanduser().absolute())
+    return {
+        **config,
+        **{key: (path := getattr(run, key)) and str(path) for key in ("run_dir", *places.FOLDERS)},
+        "init_from": source,
+        "model": with_targets({"kind": about["kind"], **about["settings"]}, run.model),
+        "data": about["data"],
+    }, about
 
-    def _fit(self, folder: RunFolder) -> Trainer:
-        """Take the steps that are left, as one Lightning epoch over exactly their batches."""
-        run, task, settings = self.run, self.task, self.run.trainer
-        precision = hardware.precision(settings)
-        trainer = Trainer(
-            **self.placement,
-            precision=precision,
-            max_epochs=1,
-            accumulate_grad_batches=settings.accumulate_grad_batches,
-            deterministic=settings.deterministic or None,
-            logger=self._logger(folder),
-            log_every_n_steps=settings.log_every_n_steps,
-            default_root_dir=os.devnull,  # Under SLURM, Lightning loads any hpc_ckpt found there.
-            use_distributed_sampler=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        )
-        # The first process starts the others inside fit(), so nothing here waits for them.
-        batches = TrainingBatches(self.data, run.seed, trainer.global_rank, trainer.world_size)
-        plan = self._plan(batches)
-        steps = range(self.state.step, self.state.step if self.state.finished_early else plan.steps)
-        group = settings.accumulate_grad_batches
-        loader: DataLoader[Any] = DataLoader(
-            batches,  # type: ignore[arg-type]
-            batch_size=None,
-            sampler=range(steps.start * group, steps.stop * group),
-            collate_fn=_as_it_is,
-            num_workers=run.workers,
-            worker_init_fn=_ignore_interrupts,
-            pin_memory=self.placement["accelerator"] == "cuda",
-        )
-        task._steps = steps
-        task._optimization = partial(
-            self.optimization,
-            steps=steps,
-            state=self.state.optimizer,
-            fused=precision != "16-mixed",  # A fused step would unscale after Guard has clipped.
-        )
-        if run.compile:
-            task.loss = torch.compile(task.loss)  # type: ignore[method-assign]
-        supervisor = Supervisor(self.validation, folder, plan, settings.enable_progress_bar)
-        guard = Guard(task, folder, run.seed, steps.start * group, settings.gradient_clip_val)
-        trainer.callbacks += [guard, supervisor]  # type: ignore[attr-defined]
-        say(f"Training {run.name} in {folder.path}")
-        say(self._outline(trainer, plan))
-        try:
-            trainer.fit(task, loader)
-        except SystemExit as stop:  # Lightning's answer to Ctrl-C is to exit without a word.
-            if isinstance(stop.__context__, KeyboardInterrupt):
-                raise stop.__context__ from None
+
+def _sanity_check(run: schema.Run, model: Any, data: Data, best: BestWeights | None) -> None:
+    """Find a fault in the data or the metrics, or a misspelt monitor, before training starts."""
+    draw = next(iter(TrainingSampler(data, run.seed)))
+    data.batch("train", draw.ids, torch.Generator())
+    if run.test:
+        data.size("test")
+    batches = iter(data.val_dataloader())
+    if best and isinstance(model, Task) and type(model).validation_step is Task.validation_step:
+        results: list[Any] = []
+        for batch in batches:  # One is enough, unless the metric needs examples from another.
+            with model.evaluating():
+                results += model.evaluation_step(batch, final=False)
+            metrics = model.split_metrics(results, "val")
+            if run.monitor.metric in (None, *metrics) or not run.monitor.metric.startswith("val/"):
+                return
+        best.gain(metrics)
+
+
+def _fit(
+    run: schema.Run,
+    lightning: Trainer,
+    model: Any,
+    data: Any,
+    checkpoint: Path | None,
+    config: Config,
+) -> None:
+    if run.compile and isinstance(model, Task):
+        model.loss = torch.compile(model.loss)  # type: ignore[method-assign]
+    elif run.compile:
+        model.compile()
+    count, device = (
+        sum(tensor.numel() for tensor in model.parameters()),
+        lightning.strategy.root_device,
+    )
+    where = f"{lightning.world_size} x " * (lightning.world_size > 1) + device.type
+    say(f"Training {run.name} in {run.run_dir}")
+    say(f"{count:,} parameters, {lightning.precision} on {where}")
+    for logger in lightning.loggers:
+        logger.log_hyperparams({"config": {k: v for k, v in config.items() if k != "model"}})
+    with trainer.interruptible():
+        lightning.fit(model, datamodule=data, ckpt_path=checkpoint)
+
+
+def _finish(
+    run: schema.Run, lightning: Trainer, model: Any, data: Any, best: BestWeights, again: str
+) -> dict[str, float]:
+    """Keep the best weights, and test them."""
+    steps, timer = (
+        lightning.global_step,
+        next((c for c in lightning.callbacks if isinstance(c, Timer)), None),
+    )  # type: ignore[attr-defined]
+    if any(c.wait_count >= c.patience for c in lightning.early_stopping_callbacks):
+        say(f"Stopped early, at step {steps}.")
+    elif timer and (timer.time_remaining() or 0) <= 0:
+        say(f"trainer.max_time is up. To train on:\n  {again}")
+    with trainer.interruptible():
+        if best.latest_step != steps and lightning.enable_validation:  # No step was taken, say.
+            lightning.validate(model, datamodule=data, verbose=False)
+        if best.tensors:
+            model.load_state_dict(best.tensors)
+        if lightning.is_global_zero:
+            weights.write(best.path, model.state_dict(), best.description)
+        metrics = dict(best.metrics)
+        loaders = is_overridden("test_dataloader", data) or is_overridden("test_dataloader", model)
+        if run.test and loaders and is_overridden("test_step", model):
+            metrics |= scoring.score(lightning, model, data, "test")
+    count = sum(tensor.numel() for tensor in model.parameters())
+    best_step = best.step if best.tensors else steps
+    return metrics | {"parameters": count, "steps": steps, "best_step": best_step}
+
+
+def _tell_notes(data: Data, told: list[str]) -> None:
+    for note in data.notes():
+        if note not in told:
+            told.append(note)
+            say(f"note: {note}")
+
+
+@contextmanager
+def _saying_how_to_resume(command: str, stop: bool) -> Iterator[None]:
+    """With ``stop``, Ctrl-C ends the program with that message in place of a traceback."""
+    try:
+        yield
+    except Stopped as stopped:
+        message = str(stopped) and f"{stopped} Go on with:\n  {command}"
+        raise Stopped(message, stopped.status) from None
+    except KeyboardInterrupt:
+        if not stop:
             raise
-
-        task.to(trainer.strategy.root_device)
-        if not self.state.best_weights:  # No step was taken.
-            supervisor.validate(trainer)
-        if self.state.finished_early:
-            say(f"Stopped early: no better {run.monitor.metric} in {self.state.stale} validations.")
-        elif self.state.step < plan.steps:
-            say(f"trainer.max_time is up. To train on:\n  {folder.resume_command}")
-        return trainer
-
-    def _plan(self, batches: TrainingBatches) -> Plan:
-        settings = self.run.trainer
-        epoch = batches.per_epoch / settings.accumulate_grad_batches
-        by_epochs = None if settings.max_epochs is None else math.ceil(settings.max_epochs * epoch)
-        interval = settings.val_check_interval or 1.0  # As in Lightning, a float counts epochs.
-        return Plan(
-            steps=min(limit for limit in (settings.max_steps, by_epochs) if limit is not None),
-            seconds=schema.seconds(settings.max_time) if settings.max_time else math.inf,
-            epoch=math.ceil(epoch),
-            validate_every=interval if isinstance(interval, int) else math.ceil(interval * epoch),
-            log_every=settings.log_every_n_steps,
-            checkpoint_seconds=self.run.checkpoint_seconds,
-        )
-
-    def _outline(self, trainer: Trainer, plan: Plan) -> str:
-        count = sum(tensor.numel() for tensor in self.task.parameters())
-        where = (
-            f"{trainer.world_size} x " * (trainer.world_size > 1) + self.placement["accelerator"]
-        )
-        return (
-            f"{count:,} parameters, {plan.steps:,} steps ({plan.epoch:,} an epoch), "
-            f"{trainer.precision} on {where}"
-        )
-
-    def _logger(self, folder: RunFolder) -> Any:
-        if self.run.logger.name == "tensorboard":
-            return TensorBoardLogger(folder.path, "tensorboard", "", default_hp_metric=False)
-        return self.run.logger.name == "csv" and CSVLogger(folder.path, "csv")
-
-    def _tell_notes(self) -> None:
-        for note in self.data.notes():
-            if note not in self._notes:
-                self._notes.append(note)
-                say(f"note: {note}")
-
-
-def _as_it_is(batch: Any) -> Any:
-    return batch
-
-
-def _ignore_interrupts(worker: int) -> None:
-    """Ctrl-C reaches the loader's workers too, and the step in hand still needs them."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+        message = f"Interrupted. Go on from the last checkpoint with:\n  {command}"
+        raise (Stopped(message, 130) if is_first_process() else Stopped("", 0)) from None
+    except OSError as error:
+        error.add_note(f"Once that is fixed, go on with:\n  {command}")
+        raise

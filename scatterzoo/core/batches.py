@@ -1,48 +1,83 @@
 """Which examples make each batch: a function of the seed, the step and the rank alone."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Iterator
-from typing import Any
+import signal
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from scatterzoo.core.data import Data, Split, derive_seed, seeded
+from scatterzoo.core.distributed import ranks
 from scatterzoo.core.errors import UserError
+from scatterzoo.core.seeds import derive_seed
 
+if TYPE_CHECKING:
+    from scatterzoo.core.data import Data, Split
+
+T = TypeVar("T")
 _POOL = 32  # Batches that are sorted by length together: little padding, and still well mixed.
 
 
-def _size(data: Data, split: Split) -> int:
-    if (size := data.size(split)) == 0:
-        raise UserError(
-            f"The {split} split has no examples. Give more data, or check data.{split}."
+class Draw(NamedTuple):
+    """One batch: its examples, and the seed of their augmentation."""
+
+    ids: list[int]
+    seed: int
+
+
+class _Sampler(DistributedSampler):
+    """Yields this rank's draws. It asks for the rank late, so it can be made before DDP starts.
+
+    Lightning shards any sampler that is not a ``DistributedSampler`` a second time.
+    """
+
+    def __init__(self, data: Data, split: Split) -> None:
+        self.data, self.split, self.epoch = data, split, 0
+        self.size = data.size(split)
+        if self.size == 0:
+            raise UserError(
+                f"The {split} split has no examples. Give more data, or check data.{split}."
+            )
+
+
+class TrainingSampler(_Sampler):
+    """Each epoch is a new shuffle, dealt out among the ranks.
+
+    Under a Trainer it keeps no state: it starts at the batch that the Trainer has reached.
+    """
+
+    def __init__(self, data: Data, seed: int) -> None:
+        super().__init__(data, "train")
+        self.seed, self.trainer, self.epoch = seed, data.trainer, data._epochs_drawn
+
+    def __len__(self) -> int:
+        return self.per_epoch(
+            ranks()[1], self.trainer.accumulate_grad_batches if self.trainer else 1
         )
-    return size
 
+    def per_epoch(self, processes: int, accumulate: int) -> int:
+        """A process's batches in an epoch, which is a whole number of optimizer steps."""
+        return math.ceil(self.size / (self.data.batch_size * processes * accumulate)) * accumulate
 
-class TrainingBatches:
-    """An endless sequence of batches. Each epoch is a new shuffle, dealt out among the ranks."""
+    def __iter__(self) -> Iterator[Draw]:
+        (rank, processes), length = ranks(), len(self)
+        epoch, start = self.epoch, 0
+        if self.trainer and self.trainer.training:
+            epoch = 0 if self.trainer.overfit_batches else self.trainer.current_epoch
+            start = self.trainer.fit_loop.batch_idx + 1
+        batches = self._shuffle(epoch, length * processes)[rank::processes]
+        for position in range(start, length):
+            seed = derive_seed(self.seed, "batch", epoch * length + position, rank)
+            yield Draw(batches[position].tolist(), seed)
+        self.epoch = self.data._epochs_drawn = epoch + 1
 
-    def __init__(self, data: Data, seed: int, rank: int = 0, ranks: int = 1) -> None:
-        self.data, self.seed, self.rank, self.ranks = data, seed, rank, ranks
-        self.size = _size(data, "train")
-        self.per_epoch = math.ceil(self.size / (data.batch_size * ranks))
-        self._epoch, self._plan = -1, list[np.ndarray]()
-
-    def __getitem__(self, number: int) -> Any:
-        generator = seeded(self.seed, "batch", number, self.rank)
-        return self.data.batch("train", self.ids(number), generator)
-
-    def ids(self, number: int) -> list[int]:
-        epoch, position = divmod(number, self.per_epoch)
-        if epoch != self._epoch:
-            self._epoch, self._plan = epoch, self._shuffle(epoch)
-        return self._plan[position * self.ranks + self.rank].tolist()
-
-    def _shuffle(self, epoch: int) -> list[np.ndarray]:
+    def _shuffle(self, epoch: int, count: int) -> list[np.ndarray]:
         random = np.random.default_rng(derive_seed(self.seed, "order", epoch))
-        count = self.per_epoch * self.ranks
-        # Batches differ in size by one at most. Examples repeat only if a rank would get none.
+        # Batches differ in size by one at most. Examples repeat only if a batch would get none.
         order = np.resize(random.permutation(self.size), max(self.size, count))
         if (lengths := self.data.lengths("train")) is not None:
             pools = np.arange(len(order)) // (_POOL * self.data.batch_size)
@@ -51,13 +86,76 @@ class TrainingBatches:
         return [batches[i] for i in random.permutation(count)]
 
 
-def evaluation_batches(
-    data: Data, split: Split, rank: int = 0, ranks: int = 1
-) -> Iterator[tuple[list[int], Any]]:
-    """This rank's share of a split, as ``(ids, batch)``. No batch depends on the ranks' number."""
-    size, lengths = _size(data, split), data.lengths(split)
-    order = np.arange(size) if lengths is None else np.argsort(lengths, kind="stable")
-    plan = np.split(order, range(data.eval_batch_size, size, data.eval_batch_size))
-    for number in range(rank, len(plan), ranks):
-        ids = plan[number].tolist()
-        yield ids, data.batch(split, ids, seeded(data.seed, split, number))
+class EvaluationSampler(_Sampler):
+    """Whole batches go to the ranks in turn, so no batch depends on how many ranks there are."""
+
+    def __init__(self, data: Data, split: Split, *, by_length: bool = True) -> None:
+        super().__init__(data, split)
+        lengths = data.lengths(split) if by_length else None
+        order = np.arange(self.size) if lengths is None else np.argsort(lengths, kind="stable")
+        self.batches = np.split(order, range(data.eval_batch_size, self.size, data.eval_batch_size))
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.batches) / ranks()[1])
+
+    def __iter__(self) -> Iterator[Draw]:
+        rank, processes = ranks()
+        for turn in range(len(self)):  # A rank that runs out repeats a batch: DDP waits for all.
+            number = (turn * processes + rank) % len(self.batches)
+            seed = derive_seed(self.data.seed, self.split, number)
+            yield Draw(self.batches[number].tolist(), seed)
+
+    def in_order(self, outputs: Sequence[Sequence[T]]) -> list[T]:
+        """From each batch's outputs, in the order of dealing, to each example's, once."""
+        found: dict[int, T] = {}
+        for ids, output in zip(self.batches, outputs, strict=False):
+            found.update(zip(ids.tolist(), output, strict=True))
+        return [found[i] for i in sorted(found)]
+
+
+class _Batches(Dataset):
+    def __init__(self, data: Data, split: Split) -> None:
+        self.data, self.split = data, split
+
+    def __len__(self) -> int:
+        return self.data.size(self.split)
+
+    def __getitem__(self, draw: Draw) -> Any:
+        return self.data.batch(self.split, draw.ids, torch.Generator().manual_seed(draw.seed))
+
+
+class _TrainingLoader(DataLoader):
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        # Lazily: Lightning makes the iterator before it has restored its place in the epoch.
+        yield from super().__iter__()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tells Lightning that this loader resumes, though it needs no state to."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
+def loader(sampler: TrainingSampler | EvaluationSampler, workers: int = 0) -> DataLoader:
+    trainer = sampler.data.trainer
+    return (_TrainingLoader if isinstance(sampler, TrainingSampler) else DataLoader)(
+        _Batches(sampler.data, sampler.split),
+        batch_size=None,
+        sampler=sampler,
+        collate_fn=_as_it_is,
+        generator=torch.Generator(),  # Or making an iterator would move the global random state.
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        worker_init_fn=_ignore_interrupts,
+        pin_memory=trainer is not None and trainer.strategy.root_device.type == "cuda",
+    )
+
+
+def _as_it_is(batch: T) -> T:
+    return batch
+
+
+def _ignore_interrupts(worker: int) -> None:
+    """Ctrl-C reaches the loader's workers too, and the step in hand still needs them."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,4 +1,4 @@
-"""What the application needs from a data set."""
+"""The base ``LightningDataModule``: a subclass says how to make a batch, and gets the loaders."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,31 +8,26 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
+from pytorch_lightning import LightningDataModule
+from pytorch_lightning.utilities.model_helpers import is_overridden
+from torch.utils.data import DataLoader
 
 from scatterzoo.core import places
+from scatterzoo.core.batches import EvaluationSampler, TrainingSampler, loader
 from scatterzoo.core.kinds import Named
+from scatterzoo.core.seeds import derive_seed, seeded
 from scatterzoo.core.settings import Count, Natural
+
+__all__ = ["Data", "Split", "derive_seed", "seeded"]
 
 Split = Literal["train", "val", "test"]
 
 
-def derive_seed(*keys: int | str) -> int:
-    """A 63-bit seed that depends on every key, and is the same in every process."""
-    numbers = [int.from_bytes(key.encode(), "big") if isinstance(key, str) else key for key in keys]
-    entropy = np.random.SeedSequence([len(numbers), *numbers])
-    return int(entropy.generate_state(1, np.uint64)[0]) >> 1
-
-
-def seeded(*keys: int | str) -> torch.Generator:
-    """A CPU generator whose stream depends only on ``keys``."""
-    return torch.Generator().manual_seed(derive_seed(*keys))
-
-
-class Data(Named, ABC):
+class Data(Named, LightningDataModule, ABC):
     """A source of batches that holds no position and no random state.
 
-    The application decides which examples make each batch and hands over a seeded generator. That
-    is what makes resuming exact and gives each process different data. Read files lazily, a split
+    The loaders decide which examples make each batch and hand over a seeded generator. That is
+    what makes resuming exact and gives each process different data. Read files lazily, a split
     at a time: evaluation never asks for ``train``, and ``test=false`` never asks for ``test``.
 
     Args:
@@ -59,12 +54,16 @@ class Data(Named, ABC):
         data_dir: Path | None = None,
         cache_dir: Path | None = None,
     ) -> None:
+        super().__init__()
+        portable = {key: value for key, value in self.settings.items() if key not in places.FOLDERS}
+        self.save_hyperparameters(portable, logger=False)
         self.seed = seed
         self.batch_size = batch_size
         self.eval_batch_size = eval_batch_size
         self.data_dir = places.data_dir(data_dir)
         self.cache_dir = places.cache_dir(cache_dir)
         self.examples_in_memory: dict[Split, Any] = {}
+        self._training_seed, self._loader_workers, self._epochs_drawn = seed, 0, 0
 
     @abstractmethod
     def size(self, split: Split) -> int:
@@ -80,6 +79,10 @@ class Data(Named, ABC):
     def lengths(self, split: Split) -> Sequence[int] | np.ndarray | None:
         """Each example's length, if examples of like length should share a batch."""
         return None
+
+    def notes(self) -> list[str]:
+        """What the user should hear about the splits read so far: rows cut, gaps filled."""
+        return []
 
     def learn_metadata(self) -> dict[str, Any]:
         """What the model must know of the training data: a vocabulary, classes, feature sizes.
@@ -106,6 +109,33 @@ class Data(Named, ABC):
     def facts(self, metadata: dict[str, Any]) -> None:
         self.model_metadata = metadata
 
-    def notes(self) -> list[str]:
-        """What the user should hear about the splits read so far: rows cut, gaps filled."""
-        return []
+    def configure_loader(self, *, seed: int, workers: int = 0) -> None:
+        """Set the seed of training's order and augmentation, and the number of workers."""
+        self._training_seed, self._loader_workers = seed, workers
+
+    def train_dataloader(self) -> DataLoader:
+        """Each pass over the loader is the next epoch."""
+        return loader(TrainingSampler(self, self._training_seed), self._loader_workers)
+
+    def val_dataloader(self) -> DataLoader:
+        return loader(EvaluationSampler(self, "val"))
+
+    def test_dataloader(self) -> DataLoader:
+        return loader(EvaluationSampler(self, "test"))
+
+    def predict_dataloader(self) -> DataLoader:
+        """The test split, in its own order."""
+        return loader(EvaluationSampler(self, "test", by_length=False))
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int = 0
+    ) -> Any:
+        model = self.trainer and self.trainer.lightning_module
+        if model is not None and is_overridden("transfer_batch_to_device", model):
+            return model.transfer_batch_to_device(batch, device, dataloader_idx)
+        if device.type == "cpu":  # Walking through a batch's lists of text is not free.
+            return batch
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "trainer": None}  # A loader's worker has no use for it.

@@ -17,7 +17,10 @@ _defined: dict[tuple[str, str], type] = {}
 
 
 class Named(Configurable):
-    """A class that becomes known by its ``kind`` as soon as it is defined."""
+    """A class that becomes known by its ``kind`` as soon as it is defined.
+
+    A class that declares none is known by its full name.
+    """
 
     kind: ClassVar[str]
     _group: ClassVar[str]
@@ -30,8 +33,9 @@ class Named(Configurable):
             method = next(vars(c)[name] for c in cls.__mro__ for name in pair if name in vars(c))
             for name in set(pair) - set(vars(cls)):
                 setattr(cls, name, method)
-        if "kind" in vars(cls):
-            _defined[cls._group, cls.kind] = cls
+        if "kind" not in vars(cls):  # Or its files would open as its parent's.
+            cls.kind = f"{cls.__module__}.{cls.__qualname__}"
+        _defined[cls._group, cls.kind] = cls
 
 
 def modules() -> list[str]:
@@ -57,8 +61,23 @@ def resolve(base: type[Named], kind: str) -> Any:
     points = installed(base._group)
     if kind in points:
         return points[kind].load()
-    known = {*points, *(name for group, name in _defined if group == base._group)}
+    known = {
+        *points,
+        *(name for group, name in _defined if group == base._group and "." not in name),
+    }
     raise UserError(
         f"No {base.section} of kind {kind!r} is known. {nearest(kind, known)} For one of your own, "
         f"install the package that has it as a {base._group} entry point, or import its class."
     )
+
+
+def targets(config: Any, prefix: str = "") -> dict[str, str]:
+    """Each ``_target_`` in a config by its key, so that one from a saved file can be refused."""
+    if not isinstance(config, dict | list):
+        return {}
+    found = {}
+    for key, value in config.items() if isinstance(config, dict) else enumerate(config):
+        if key == "_target_":
+            found[f"{prefix}{key}"] = str(value)
+        found |= targets(value, f"{prefix}{key}.")
+    return found

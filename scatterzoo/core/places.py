@@ -9,6 +9,8 @@ from pathlib import Path
 import platformdirs
 
 SHIPPED = Path(__file__).parents[1] / "weights"
+FOLDERS = ("data_dir", "cache_dir")
+"""Settings that belong to the machine, and are not saved with a model."""
 _chosen: ContextVar[dict[str, str | None]] = ContextVar("chosen")
 
 

@@ -14,6 +14,17 @@ from pydantic import AfterValidator, Field
 
 from scatterzoo.core.errors import UserError, nearest
 
+__all__ = [
+    "Count",
+    "Natural",
+    "NonNegative",
+    "Object",
+    "PathOrName",
+    "Positive",
+    "Share",
+    "UserPath",
+]
+
 
 def _absolute_if_local(name: str) -> str:
     path = Path(name).expanduser()
@@ -29,6 +40,9 @@ UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolut
 """A path, made absolute so that a run can be resumed or evaluated from any folder."""
 PathOrName = Annotated[str, AfterValidator(_absolute_if_local)]
 """A path or the name of something remote, such as a data set id."""
+
+Object = Annotated[Any, Field(exclude=True)]
+"""A live object, such as a network. It is not saved, so loading asks for it again."""
 
 _CONFIG = pydantic.ConfigDict(
     extra="forbid",

@@ -1,35 +1,52 @@
-"""The one interface through which the application knows a model."""
+"""The base ``LightningModule``: a subclass gives a loss and results, and gets the steps."""
 
 from __future__ import annotations
 
+import json
+import math
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
-from pytorch_lightning import LightningModule
+from pytorch_lightning import Callback, LightningModule
 from torch import Tensor
+from torch.optim import Optimizer
 
-from scatterzoo.core import upgrade
+from scatterzoo.core import upgrade, weights
+from scatterzoo.core.batches import EvaluationSampler
+from scatterzoo.core.data import Data
+from scatterzoo.core.distributed import all_gather
+from scatterzoo.core.errors import UserError
 from scatterzoo.core.kinds import Named
+from scatterzoo.core.optimization import Optimization, scale_rates
+from scatterzoo.core.resuming import ExactResume
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from scatterzoo.core.data import Data
+__all__ = ["History", "Result", "Task", "mean_of"]
 
 Result = dict[str, Any]
 """One example's outcome, as JSON values. Keys that start with ``_`` are not written to files."""
 History = Sequence[tuple[int, Any]]
 """The step and the ``snapshot`` of earlier validations."""
 
+_RECIPE = "scatterzoo_recipe"  # its key in a checkpoint
+
 
 class Task(Named, LightningModule, ABC):
     """A network with its loss, metrics, predictions and figures.
 
-    The constructor takes keyword arguments alone: the ``model`` config and the data's ``facts``.
+    The constructor takes keyword arguments alone: the ``model`` config and the data's metadata.
     They are saved with the weights, so the constructor must read no file and download nothing.
+
+    Attributes:
+        baseline_models: Fitted modules to compare with, by name. They stay on the CPU and out of
+            the state dict, and are recorded in a saved file's description.
+        evaluation_results: Each example's result in the last validation or test, on every rank.
     """
 
     section = "model"
@@ -47,10 +64,18 @@ class Task(Named, LightningModule, ABC):
 
     def __init__(self) -> None:
         super().__init__()
+        self.save_hyperparameters(dict(self.settings))
         self.baseline_models: dict[str, torch.nn.Module] = {}
+        self.evaluation_results: list[Result] = []
+        self._origin: weights.Origin | None = None
+        self._optimization: Optimization | None = None
+        self._noise_seed: int | None = None
+        self._given_step: int | None = None
+        self._given_total: int | None = None
+        self._batch_results: dict[int, list[list[Result]]] = {}
         self.register_load_state_dict_pre_hook(_upgrade_tensors)
-        self._steps: range | None = None  # The steps that the current run has left to take.
-        self._optimization: Callable[[Task], Any] | None = None
+
+    # What a model defines.
 
     @abstractmethod
     def loss(self, batch: Any) -> dict[str, Tensor]:
@@ -62,26 +87,26 @@ class Task(Named, LightningModule, ABC):
 
     @abstractmethod
     def evaluation_step(self, batch: Any, *, final: bool) -> list[Result]:
-        """One result for each example. ``final`` is False for the quick checks during training."""
+        """One result for each example. ``final`` is True in a test, and False in a validation."""
 
     @abstractmethod
     def summarize(self, results: Sequence[Result]) -> dict[str, float]:
-        """The metrics of a split, which the application prefixes with ``val/`` or ``test/``.
+        """The metrics of a split, which are logged with the prefix ``val/`` or ``test/``.
 
         Test keys that start with ``baseline/`` get no prefix. This is called on a few hundred
-        resamples for the intervals, so leave the slow work to ``assess``.
+        resamples for the intervals, so leave the slow work to ``evaluation_step``.
         """
 
     @abstractmethod
     def predict(self, inputs: Any) -> Any:
         """Predictions for values in memory."""
 
-    @abstractmethod
     def predict_file(self, input: str, output: str | None) -> None:
         """Predict for a path, or ``-`` for standard input. No ``output`` means standard output.
 
         Further keyword-only parameters become options of ``scatterzoo predict``.
         """
+        raise UserError(f"A {self.kind} model reads no files. Call its predict() from Python.")
 
     def prepare(self, data: Data) -> None:
         """Set buffers from the training data, once, before a new run's first step."""
@@ -100,44 +125,69 @@ class Task(Named, LightningModule, ABC):
 
     def load_pretrained(self, source: Task) -> list[str]:
         """Take over the weights of ``source`` that fit. Returns a line for each that did not."""
-        theirs, notes = source.state_dict(), []
-        for name, tensor in self.state_dict().items():
-            if name.startswith(self.not_pretrained):
-                continue
-            if name not in theirs:
-                notes.append(f"{name} is new and starts afresh")
-            elif theirs[name].shape != tensor.shape:
-                shapes = f"{list(theirs[name].shape)} to {list(tensor.shape)}"
-                notes.append(f"{name} is resized from {shapes} and starts afresh")
+        return weights.copy_fitting(source.state_dict(), self, skip=self.not_pretrained)
+
+    # Lightning's steps.
+
+    def training_step(self, batch: Any, batch_idx: int = 0) -> dict[str, Tensor]:
+        values = self.loss(batch)
+        if self._fitting:
+            for key, value in values.items():
+                self.log(f"train/{key}", value, prog_bar=key == "loss")
+        return values
+
+    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
+        return self._evaluate(batch, dataloader_idx, final=False)
+
+    def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
+        return self._evaluate(batch, dataloader_idx, final=True)
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
+        """Each example's result, which holds its prediction. For raw inputs, use ``predict``."""
+        with self.evaluating():
+            return self.evaluation_step(batch, final=True)
+
+    def on_validation_epoch_end(self) -> None:
+        metrics = self._log_metrics("val", self.trainer.val_dataloaders)
+        if self._optimization and self._fitting and not self.trainer.sanity_checking:
+            for config in self.trainer.lr_scheduler_configs:
+                if config.reduce_on_plateau and config.monitor == self._optimization.monitor:
+                    config.scheduler.step(metrics[config.monitor])  # type: ignore[arg-type,index]
+
+    def on_test_epoch_end(self) -> None:
+        self._log_metrics("test", self.trainer.test_dataloaders)
+
+    def split_metrics(self, results: Sequence[Result], split: str) -> dict[str, float]:
+        """``summarize``, with the keys as they are logged."""
+        bare = "baseline/" if split == "test" else ()
+        summary = self.summarize(results).items()
+        return {key if key.startswith(bare) else f"{split}/{key}": float(v) for key, v in summary}
+
+    def _evaluate(self, batch: Any, loader: int, *, final: bool) -> list[Result]:
+        with self.evaluating():
+            results = self.evaluation_step(batch, final=final)
+        if self._trainer and self._trainer.state.stage:
+            self._batch_results.setdefault(loader, []).append(results)
+        return results
+
+    def _log_metrics(self, split: str, loaders: Any) -> dict[str, float]:
+        """Results are gathered by example, so several processes give what one gives."""
+        by_loader, self._batch_results = self._batch_results, {}
+        if isinstance(loaders, Mapping):
+            loaders = list(loaders.values())
+        metrics: dict[str, float] = {}
+        for number, own in by_loader.items():
+            dealt = [batch for turn in zip(*all_gather(own), strict=True) for batch in turn]
+            loader = loaders[number] if isinstance(loaders, Sequence) else loaders
+            if isinstance(sampler := getattr(loader, "sampler", None), EvaluationSampler):
+                self.evaluation_results = sampler.in_order(dealt)
             else:
-                tensor.copy_(theirs[name])
-        return notes
-
-    @property
-    def global_step(self) -> int:
-        """The optimizer steps taken, those before a resume included."""
-        return super().global_step + (0 if self._steps is None else self._steps.start)
-
-    @property
-    def progress(self) -> float:
-        """The share of the run's steps that are done; 1 outside a run."""
-        return 1.0 if self._steps is None else self.global_step / max(self._steps.stop, 1)
-
-    def training_step(self, batch: Any, batch_idx: int) -> dict[str, Tensor]:
-        return self.loss(batch)
-
-    def transfer_batch_to_device(
-        self, batch: Any, device: torch.device, dataloader_idx: int = 0
-    ) -> Any:
-        if device.type == "cpu":  # Walking through a batch's lists of text is not free.
-            return batch
-        return super().transfer_batch_to_device(batch, device, dataloader_idx)
-
-    def configure_optimizers(self) -> Any:
-        """What the run's config asks for, or plain AdamW under a Trainer of your own."""
-        if self._optimization is None:
-            return torch.optim.AdamW(self.parameters())
-        return self._optimization(self)
+                self.evaluation_results = [result for batch in dealt for result in batch]
+            suffix = f"/dataloader_idx_{number}" * (len(by_loader) > 1)
+            found = self.split_metrics(self.evaluation_results, split)
+            metrics |= {key + suffix: value for key, value in found.items()}
+        self.log_dict(metrics, sync_dist=True)
+        return metrics
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -151,17 +201,150 @@ class Task(Named, LightningModule, ABC):
             for module, mode in modes:
                 module.training = mode
 
+    # Optimizers and schedules.
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Parameters by ``lr_multiplier``, and by whether they decay: biases and scales do not."""
+        groups: dict[tuple[float, bool], list[Tensor]] = {}
+        for name, tensor in self.named_parameters():
+            if tensor.requires_grad:
+                groups.setdefault((self.lr_multiplier(name), tensor.ndim > 1), []).append(tensor)
+        return [
+            {"params": tensors, "lr_multiplier": factor} | ({} if decays else {"weight_decay": 0.0})
+            for (factor, decays), tensors in groups.items()
+        ]
+
+    def configure_optimizers(self) -> Any:
+        """The config's optimizer and schedule, or plain AdamW for a task that was made by hand."""
+        if self._optimization is None:
+            return scale_rates(torch.optim.AdamW(self.parameter_groups()))
+        # A fused step unscales its own gradients, after they would have been clipped.
+        scaled = self._fitting and getattr(self.trainer.precision_plugin, "scaler", None)
+        optimizer = self._optimization.optimizer(self.parameter_groups(), fused=not scaled)
+        scheduler = self._optimization.scheduler(optimizer, self._total_steps())
+        return {"optimizer": optimizer, "lr_scheduler": scheduler}
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        """As Lightning's, which refuses a fused optimizer even where there is no loss scaler."""
+        plugin = self.trainer.precision_plugin
+        if getattr(plugin, "scaler", None) is not None:
+            super().configure_gradient_clipping(
+                optimizer, gradient_clip_val, gradient_clip_algorithm
+            )
+        elif gradient_clip_val and gradient_clip_algorithm == "value":
+            plugin.clip_grad_by_value(optimizer, gradient_clip_val)
+        elif gradient_clip_val:
+            plugin.clip_grad_by_norm(optimizer, gradient_clip_val)
+
+    def set_step(self, step: int, total_steps: int | None = None) -> None:
+        """In a loop of your own, say before each ``loss`` how many optimizer steps are done.
+
+        ``total_steps`` is kept from call to call. ``scatterzoo.build`` sets it from the config.
+        """
+        self._given_step, self._given_total = step, total_steps or self._given_total
+
+    @property
+    def global_step(self) -> int:
+        """The optimizer steps taken, by the Trainer's count or by ``set_step``."""
+        if self._given_step is not None and not self._fitting:
+            return self._given_step
+        if self.training and self._trainer is None and torch.is_grad_enabled():
+            warnings.warn(
+                f"This {self.kind} model has a schedule, which stands still without a Trainer. "
+                "Call model.set_step(step, total_steps) before each step.",
+                stacklevel=2,
+            )
+        return super().global_step
+
+    @property
+    def progress(self) -> float:
+        """The share of the run's steps that are done; 1 outside a run."""
+        step, total = self.global_step, self._total_steps()
+        if not self._fitting and self._given_step is None:
+            return 1.0
+        if total is None:
+            raise UserError(
+                f"This {self.kind} model has a schedule, which needs the length of the run. Give "
+                "the Trainer max_steps or max_epochs, or call set_step(step, total_steps)."
+            )
+        return min(step / max(total, 1), 1.0)
+
+    @property
+    def _fitting(self) -> bool:
+        state = self._trainer and self._trainer.state
+        return state is not None and state.fn == "fit" and state.status == "running"
+
+    def _total_steps(self) -> int | None:
+        steps = self.trainer.estimated_stepping_batches if self._fitting else -1
+        return int(steps) if 0 <= steps < math.inf else self._given_total
+
+    # What makes any Trainer's run and checkpoints whole.
+
+    def setup(self, stage: str) -> None:
+        """Fit a new model to its data, or have the data encode its batches for a trained one."""
+        self._batch_results = {}
+        if not isinstance(data := self.trainer.datamodule, Data):  # type: ignore[attr-defined]
+            return
+        if self._origin is None:
+            if stage == "fit":
+                with torch.no_grad():
+                    self.prepare(data)
+                self._origin = weights.Origin.of(data)
+            return
+        ours = {key: self.settings[key] for key in self._origin.metadata}
+        if "model_metadata" not in vars(data) and ours:
+            data.use_metadata(ours)
+        theirs = json.loads(json.dumps(data.model_metadata)) if ours else {}
+        if differ := [key for key in ours if theirs.get(key, ours[key]) != ours[key]]:
+            warnings.warn(
+                f"The data's {' and '.join(differ)} and the model's differ, so results may be "
+                "wrong. To use trained weights on other data, build both with init_from=WEIGHTS.",
+                stacklevel=1,
+            )
+
+    def configure_callbacks(self) -> list[Callback]:
+        present = any(isinstance(c, ExactResume) for c in self.trainer.callbacks)  # type: ignore[attr-defined]
+        return [] if present or self._noise_seed is None else [ExactResume(self._noise_seed)]
+
+    @property
+    def hparams_initial(self) -> MutableMapping:
+        """What loggers are given: the settings, without long lists such as a vocabulary."""
+        settings = super().hparams_initial.items()
+        return {key: v for key, v in settings if not isinstance(v, list) or len(v) <= 32}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if weights.KEY not in checkpoint:
+            checkpoint[weights.KEY] = json.dumps(weights.describe(self))
+        choices = self._optimization.choices if self._optimization else {}
+        named = all(isinstance(choice, dict) for choice in choices.values())
+        checkpoint[_RECIPE] = {"seed": self._noise_seed, "optimization": choices if named else {}}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if weights.KEY in checkpoint:
+            weights.from_checkpoint(checkpoint, "The checkpoint").restore_records(self)
+        if self._optimization is None and (recipe := checkpoint.get(_RECIPE)):
+            self._noise_seed = recipe["seed"]
+            if recipe["optimization"]:
+                self._optimization = Optimization(**recipe["optimization"])
+
 
 def _upgrade_tensors(task: Task, tensors: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """Give saved tensors today's names, and hand the baselines theirs."""
     own = {n.removeprefix(prefix): tensors.pop(n) for n in list(tensors) if n.startswith(prefix)}
     for cls in type(task).__mro__:
         own = upgrade.tensors(vars(cls).get("kind", ""), own)
-    for name, baseline in task.baseline_models.items():
-        start = f"baselines.{name}."
-        if fitted := {n.removeprefix(start): own.pop(n) for n in list(own) if n.startswith(start)}:
-            baseline.load_state_dict(fitted)
+    fitted = {name: own.pop(name) for name in list(own) if name.startswith(weights.BASELINES)}
+    if task.baseline_models:
+        weights.load_baselines(task, fitted)
+    else:  # A task's own module may be called that.
+        own |= fitted
     tensors.update({prefix + name: tensor for name, tensor in own.items()})
+    task._origin = task._origin or weights.Origin()  # Loaded weights are not to be prepared again.
 
 
 def mean_of(results: Sequence[Result], *keys: str) -> dict[str, float]:

@@ -1,9 +1,11 @@
 """The names that earlier releases saved and typed, and what they are called now."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+RUN_SETTINGS = {"average": "ema_decay"}
 
 TENSORS: dict[str, dict[str, str]] = {
     "copynet": {},
@@ -38,8 +40,25 @@ def tensors(kind: str, saved: Mapping[str, T]) -> dict[str, T]:
     return {tensor_name(kind, name): tensor for name, tensor in saved.items()}
 
 
-def data_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    """An old name wins over the new one, which only a packaged config can have set beside it."""
-    renamed = DATA_SETTINGS.get(config.get("kind", ""), {})
-    moved = {new: config[old] for old, new in renamed.items() if old in config}
-    return {**{key: value for key, value in config.items() if key not in renamed}, **moved}
+def released_names(kind: str, name: str) -> list[str]:
+    """What the tensor called ``name`` may have been called in format 1."""
+    renamed = TENSORS.get(kind, {}).items()
+    return [old + name.removeprefix(new) for old, new in renamed if name.startswith(new)]
+
+
+def keys(config: Mapping[str, Any]) -> dict[str, str]:
+    """The renamed keys of a run's config, as the command line writes them."""
+    data = DATA_SETTINGS.get(str((config.get("data") or {}).get("kind")), {})
+    return {**RUN_SETTINGS, **{f"data.{old}": f"data.{new}" for old, new in data.items()}}
+
+
+def config(saved: Mapping[str, Any], typed: Collection[str] = ()) -> dict[str, Any]:
+    """An old name wins over the new one, which a packaged config may have set, unless ``typed``."""
+    upgraded = {**saved, "data": dict(saved.get("data") or {})}
+    for old, new in keys(saved).items():
+        section = upgraded["data"] if old.startswith("data.") else upgraded
+        if (name := old.removeprefix("data.")) in section:
+            value = section.pop(name)
+            if new not in typed:
+                section[new.removeprefix("data.")] = value
+    return upgraded

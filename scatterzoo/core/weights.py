@@ -11,7 +11,6 @@ import json
 import os
 import pickle
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,91 +20,171 @@ import torch
 from torch import Tensor
 
 from scatterzoo import __version__
-from scatterzoo.core import kinds, upgrade
+from scatterzoo.core import kinds, places, upgrade
 from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.files import atomic_write
-from scatterzoo.core.places import shipped_models
+from scatterzoo.core.kinds import targets
 
 if TYPE_CHECKING:
     from scatterzoo.core.data import Data
     from scatterzoo.core.task import Task
 
-FORMAT_VERSION = 1
+__all__ = ["save"]
+
+FORMAT_VERSION = 2
 KEY = "scatterzoo"
 """Where the description is, in a weights file's metadata and in a checkpoint."""
+BASELINES = "baselines."
+IN_MEMORY = "examples_in_memory"
+"""In a saved data config: the splits that were given from Python, and have no file."""
+
+
+@dataclasses.dataclass
+class Origin:
+    """Which of a task's settings are the data's metadata, and that data's config."""
+
+    metadata: list[str] = dataclasses.field(default_factory=list)
+    data: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: Data) -> Origin:
+        return cls(list(data.model_metadata), data_config(data))
 
 
 @dataclasses.dataclass
 class Saved:
-    """A model as it was read from ``path``."""
+    """A model as it was read from ``path``. A ``LightningModule`` that is no task has no kind."""
 
-    path: Path
-    kind: str
+    path: Path | str
+    kind: str | None
     settings: dict[str, Any]
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
     data: dict[str, Any]
     """The ``data`` config of its training, so that it can be evaluated again."""
+    baselines: dict[str, Any]
     tensors: dict[str, Tensor]
-    baselines: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def description(self) -> dict[str, Any]:
-        return _description(self.kind, self.settings, self.facts, self.data)
+        return description(self.kind, self.settings, self.metadata, self.data, self.baselines)
 
-    def build(self, task: type[Task] | None = None) -> Task:
+    def build(self, task: type[Any] | None = None, **objects: Any) -> Any:
         """The model with its weights, in evaluation mode. Leaves the random state alone."""
         from scatterzoo.core.task import Task
 
+        settings = {**self.settings, **self.metadata, **objects}
+        if task:
+            settings.pop("_target_", None)
+        for key, name in targets(settings).items():
+            argument = key.partition(".")[0].replace("_target_", "task")
+            raise UserError(
+                f"{self.path} was made with model.{key}={name}, and a saved file never chooses "
+                f"code to run. Give it yourself: scatterzoo.load(path, {argument}=...)."
+            )
         with torch.random.fork_rng(devices=[]):
-            model = (task or kinds.resolve(Task, self.kind))(**self.settings, **self.facts)
+            model = (task or kinds.resolve(Task, str(self.kind)))(**settings)
+        return self.load_into(model).eval()
+
+    def load_into(self, model: Any) -> Any:
         try:
-            fitted = {n: torch.tensor(v, dtype=torch.float64) for n, v in self.baselines.items()}
-            model.load_state_dict({**self.tensors, **fitted})
+            model.load_state_dict(self.tensors)
+            if self.kind:
+                self.restore_records(model)
         except RuntimeError as error:
             raise UserError(
-                f"The weights in {self.path} do not fit a {self.kind} model with these settings. "
-                f"Settings that shape the weights cannot change after training.\n{error}"
+                f"The weights in {self.path} do not fit a {self.kind or type(model).__name__} "
+                "model with these settings. Settings that shape the weights cannot change after "
+                f"training.\n{error}"
             ) from None
-        return model.eval()
+        return model
+
+    def restore_records(self, task: Task) -> None:
+        """Give ``task`` what is saved beside the tensors."""
+        task._origin = Origin([key for key in self.metadata if key in task.settings], self.data)
+        fitted = self.baselines.items()
+        load_baselines(task, {name: torch.tensor(v, dtype=torch.float64) for name, v in fitted})
 
     def build_network(self) -> torch.nn.Module:
-        builder = kinds.installed("scatterzoo.networks")[self.kind].load()
+        """The task's ``network``. A kind that offers a builder for it needs no Lightning."""
+        builder = kinds.installed("scatterzoo.networks").get(str(self.kind))
+        if builder is None:
+            model = self.build()
+            return getattr(model, "network", model)
         with torch.random.fork_rng(devices=[]):
-            network = builder({**self.settings, **self.facts})
-        named = upgrade.tensors(self.kind, self.tensors).items()
-        network.load_state_dict(
-            {n.removeprefix("network."): t for n, t in named if n.startswith("network.")}
-        )
+            network = builder.load()({**self.settings, **self.metadata})
+        tensors = upgrade.tensors(str(self.kind), self.tensors)
+        holder = torch.nn.ModuleDict({"network": network})
+        own = {name: tensor for name, tensor in tensors.items() if name.startswith("network.")}
+        try:
+            holder.load_state_dict(own)
+        except RuntimeError as error:
+            raise UserError(
+                f"The weights in {self.path} do not fit its settings.\n{error}"
+            ) from None
         return network.eval()
 
 
-_MIGRATIONS: dict[int, Callable[[Saved], Saved]] = {}
-"""``_MIGRATIONS[n]`` turns a model of format ``n`` into one of format ``n + 1``."""
-
-
-def describe(task: Task, data: Data | None) -> dict[str, Any]:
+def description(
+    kind: str | None, settings: dict, metadata: dict, data: dict, baselines: dict
+) -> dict[str, Any]:
     """What a file records beside the tensors."""
-    facts = data.facts if data else {}
-    settings = {key: value for key, value in task.settings.items() if key not in facts}
-    checked_facts = {key: task.settings[key] for key in facts}
-    about = _description(task.kind, settings, checked_facts, _data_config(data) if data else {})
-    fitted = torch.nn.ModuleDict(task.baseline_models).state_dict(prefix="baselines.")
-    return {**about, "baselines": {name: tensor.tolist() for name, tensor in fitted.items()}}
+    return {
+        "format_version": FORMAT_VERSION,
+        "version": __version__,
+        "kind": kind,
+        "settings": settings,
+        "facts": metadata,
+        "data": data,
+        "baselines": baselines,
+    }
 
 
-def _description(kind: str, settings: dict, facts: dict, data: dict) -> dict[str, Any]:
-    versions = {"format_version": FORMAT_VERSION, "version": __version__}
-    return {**versions, "kind": kind, "settings": settings, "facts": facts, "data": data}
+def describe(task: Task, data: Data | None = None) -> dict[str, Any]:
+    origin = Origin.of(data) if data else task._origin or Origin()
+    settings = dict(task.settings)
+    metadata = {key: settings.pop(key) for key in origin.metadata if key in settings}
+    fitted = torch.nn.ModuleDict(task.baseline_models).state_dict(prefix=BASELINES)
+    baselines = {name: tensor.tolist() for name, tensor in fitted.items()}
+    return description(task.kind, settings, metadata, origin.data, baselines)
 
 
-def _data_config(data: Data) -> dict[str, Any]:
+def data_config(data: Data) -> dict[str, Any]:
     """The config that builds ``data`` again, without the folders of this machine."""
-    settings = {k: v for k, v in data.settings.items() if k not in ("data_dir", "cache_dir")}
-    return {"kind": data.kind, **settings}
+    settings = {k: v for k, v in data.settings.items() if k not in places.FOLDERS}
+    in_memory = {IN_MEMORY: list(data.examples_in_memory)} if data.examples_in_memory else {}
+    return {"kind": data.kind, **settings, **in_memory}
+
+
+def load_baselines(task: Task, tensors: dict[str, Tensor]) -> None:
+    if tensors:
+        named = {name.removeprefix(BASELINES): tensor for name, tensor in tensors.items()}
+        torch.nn.ModuleDict(task.baseline_models).load_state_dict(named, strict=False)
+
+
+def copy_fitting(
+    theirs: dict[str, Tensor], model: torch.nn.Module, skip: tuple[str, ...] = ()
+) -> list[str]:
+    """Copy the tensors that fit into ``model``. Returns a line for each that got none."""
+    notes = []
+    for name, tensor in model.state_dict().items():
+        if name.startswith(skip):
+            continue
+        if name not in theirs:
+            notes.append(f"{name} is new and starts afresh")
+        elif theirs[name].shape != tensor.shape:
+            shapes = f"{list(theirs[name].shape)} to {list(tensor.shape)}"
+            notes.append(f"{name} is resized from {shapes} and starts afresh")
+        else:
+            tensor.copy_(theirs[name])
+    return notes
 
 
 def save(task: Task, path: str | os.PathLike[str], data: Data | None = None) -> None:
-    """Write ``task`` so that ``scatterzoo.load`` opens it. With ``data``, ``evaluate`` does too."""
+    """Write ``task`` so that ``scatterzoo.load`` opens it.
+
+    ``evaluate`` finds the data's config in it if the task was built or trained with a ``Data``, or
+    if ``data`` is given.
+    """
     write(path, task.state_dict(), describe(task, data))
 
 
@@ -118,7 +197,7 @@ def write(path: str | os.PathLike[str], tensors: dict[str, Tensor], description:
 
 def read(weights: str | os.PathLike[str]) -> Saved:
     """Read a run folder, a weights file, a checkpoint or a shipped model."""
-    path = _locate(weights)
+    path = locate(weights)
     if path.suffix == ".ckpt":
         return from_checkpoint(read_checkpoint(path), path)
     try:
@@ -149,12 +228,12 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return checkpoint if isinstance(checkpoint, dict) else {}
 
 
-def from_checkpoint(checkpoint: dict[str, Any], path: Path) -> Saved:
+def from_checkpoint(checkpoint: dict[str, Any], path: Path | str) -> Saved:
     return _interpret(path, checkpoint.get(KEY), checkpoint.get("state_dict", {}))
 
 
-def _locate(weights: str | os.PathLike[str]) -> Path:
-    path, shipped = Path(weights).expanduser(), shipped_models()
+def locate(weights: str | os.PathLike[str]) -> Path:
+    path, shipped = Path(weights).expanduser(), places.shipped_models()
     inside = (path / "model.safetensors", path / "checkpoints" / "last.ckpt")
     for candidate in (path, *inside, shipped.get(str(weights))):
         if candidate and candidate.is_file():
@@ -166,20 +245,17 @@ def _locate(weights: str | os.PathLike[str]) -> Path:
     )
 
 
-def _interpret(path: Path, text: object, tensors: dict[str, Tensor]) -> Saved:
+def _interpret(path: Path | str, text: object, tensors: dict[str, Tensor]) -> Saved:
     if not isinstance(text, str):
         raise UserError(f"{path} was not saved by scatterzoo: it names no kind of model.")
     try:
         about = json.loads(text)
         version = int(about["format_version"])
         if version <= FORMAT_VERSION:
-            parts = (dict(about[key]) for key in ("settings", "facts", "data"))
-            saved = Saved(path, str(about["kind"]), *parts, tensors=tensors)  # type: ignore[misc]
-            saved.baselines = about.get("baselines", {})
-            saved.data = upgrade.data_config(saved.data)
-            for step in range(version, FORMAT_VERSION):
-                saved = _MIGRATIONS[step](saved)
-            return saved
+            settings, metadata, data = (dict(about[key]) for key in ("settings", "facts", "data"))
+            kind, baselines = about["kind"] and str(about["kind"]), dict(about.get("baselines", {}))
+            data = upgrade.config({"data": data})["data"]
+            return Saved(path, kind, settings, metadata, data, baselines, tensors)
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(
             f"The description in {path} is damaged ({error!r}). Copy it again."

@@ -16,7 +16,7 @@ EXAMPLE = ROOT / "examples" / "own_model"
 def example():
     """The example's module, with its kinds defined."""
     spec = importlib.util.spec_from_file_location("baskets", EXAMPLE / "baskets.py")
-    module = importlib.util.module_from_spec(spec)
+    module = sys.modules["baskets"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
@@ -65,10 +65,10 @@ def python(tmp_path):
             assert self.returncode == 0, output
             return output
 
-    def start(*arguments):
+    def start(*arguments, **variables):
         words = [sys.executable, *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        processes.append(Process(words, cwd=tmp_path, env=environment, **pipes))
+        processes.append(Process(words, cwd=tmp_path, env=environment | variables, **pipes))
         return processes[-1]
 
     yield start

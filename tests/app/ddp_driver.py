@@ -13,8 +13,8 @@ import torch.distributed
 
 from scatterzoo.app import report
 from scatterzoo.app.cli import dispatch
-from scatterzoo.app.guard import Guard
 from scatterzoo.app.terminal import Stopped
+from scatterzoo.callbacks import StopOnNonFinite
 from tests.support import SHORT, TINY, Tiny, plain
 
 
@@ -22,7 +22,7 @@ def digest(value):
     return hashlib.sha256(repr(plain(value)).encode()).hexdigest()
 
 
-def on_train_batch_end(guard, trainer, task, outputs, batch, number):
+def on_train_batch_end(callback, trainer, task, outputs, batch, number):
     seen = {"batch": digest(batch), "weights": digest(list(task.parameters()))}
     with Path(f"{name}-rank{trainer.global_rank}.jsonl").open("a") as file:
         print(json.dumps(seen), file=file)
@@ -31,7 +31,7 @@ def on_train_batch_end(guard, trainer, task, outputs, batch, number):
 
 
 if __name__ == "__main__":
-    Guard.on_train_batch_end = on_train_batch_end
+    StopOnNonFinite.on_train_batch_end = on_train_batch_end
     report._png = lambda figure: ""
     for path in sorted(TINY.glob("*.yaml")):
         name = path.stem

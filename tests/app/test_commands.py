@@ -90,7 +90,7 @@ def test_a_validation_interval_counts_steps_or_epochs(train, baskets, capsys, in
 
 def test_a_run_out_of_time_is_tested_and_can_go_on(train, command, baskets, trained):
     folder = train(*baskets, "trainer.max_time=00:00:00")
-    assert metrics_of(folder)["steps"] == 1
+    assert metrics_of(folder)["steps"] == 0
     assert "test/mae" in metrics_of(folder)
     command("train", f"resume={folder}", "trainer.max_time=01:00:00:00")
     assert_same_tensors(weights_of(folder), weights_of(trained))
@@ -123,7 +123,7 @@ def test_a_mistake_beside_a_path_setting_is_explained():
     ("overrides", "steps"),
     [
         (["trainer.max_epochs=2"], 26),
-        (["trainer.max_epochs=2", "trainer.accumulate_grad_batches=2"], 13),
+        (["trainer.max_epochs=2", "trainer.accumulate_grad_batches=2"], 14),
         (["trainer.max_steps=0"], 0),
         (["trainer.max_steps=-1", "+trainer.max_epochs=3", "+experiment=baskets"], 39),
         (["trainer.precision=bf16-mixed", "logger=csv"], 30),
@@ -223,7 +223,13 @@ def test_any_path_works(command, baskets, tmp_path, monkeypatch, name):
         ("init_from=nowhere", "not a run folder"),
         ("trainer.val_check_interval=1.5", "a share of an epoch"),
         ("+trainer.max_time=90", "HH:MM:SS"),
-        ("+trainer.fast_dev_run=true", "trainer.max_steps=1"),
+        ("+trainer.gpus=1", "no setting trainer.gpus"),
+        ("+trainer.limit_val_batches=-2", "Lightning refuses.*limit_val_batches"),
+        ("trainer.strategy=ddp_spawn", "trainer.strategy=ddp,"),
+        ("+callbacks.x._target_=no_such.Thing", "Cannot import callbacks.x._target_"),
+        ("+callbacks.x._target_=collections.Counter", "needs a Callback"),
+        ("+logger.save_dir=x", "no setting logger.save_dir"),
+        ("model._target_=torch.nn.Identity", "experiment=supervised"),
         ("ckpt_path=last.ckpt", "resume=RUN_DIR"),
         ("monitor={metrik:val/mae}", "no setting monitor.metrik"),
         ("monitor.metric=val/mea", "Did you mean val/mae"),
@@ -347,14 +353,13 @@ def test_the_slurm_launcher_composes_and_needs_slurm(command, monkeypatch):
 @pytest.mark.parametrize("name", sorted(p.stem for p in ROOT.glob("configs/experiment/*.yaml")))
 def test_every_experiment_composes(name):
     from scatterzoo.app import config, schema
-    from scatterzoo.app.optimization import Optimization
     from scatterzoo.app.request import Request
+    from scatterzoo.core.optimization import Optimization
 
-    parts = ("optimizer", "scheduler", "monitor", "trainer")
-    sections = {part: config.group_config(Request(), "experiment", name, part) for part in parts}
+    sections = config.compose_groups(Request([f"experiment={name}"]))
     Optimization(sections["optimizer"], sections["scheduler"])
-    trainer = check(schema.Trainer, sections["trainer"])
-    assert trainer["max_steps"] or trainer["max_epochs"]
+    trainer = schema.trainer(sections["trainer"])
+    assert trainer.max_steps or trainer.max_epochs
     assert check(schema.Monitor, sections["monitor"])["metric"].startswith("val/")
 
 

@@ -6,7 +6,6 @@ import torch
 from scatterzoo.app import config, hardware, schema
 from scatterzoo.app.request import Request
 from scatterzoo.core.errors import UserError
-from scatterzoo.core.settings import check
 from tests.support import assert_same_tensors, weights_of
 
 SBATCH = {"SLURM_JOB_ID": "5", "SLURM_JOB_NAME": "job", "SLURM_NTASKS": "4", "SLURM_PROCID": "0"}
@@ -27,7 +26,7 @@ def place(default, monkeypatch):
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
         for key, value in (environment or {}).items():
             monkeypatch.setenv(key, value)
-        return hardware.placement(schema.Trainer(**check(schema.Trainer, default | changes)))
+        return hardware.placement(schema.trainer(default | changes))
 
     return run
 

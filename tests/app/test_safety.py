@@ -51,15 +51,17 @@ def test_a_pickle_in_a_checkpoint_is_not_run(command, run, tmp_path):
 def test_weights_cannot_name_a_module(run, trap):
     settings = weights.read(run).settings
     rewrite(run, settings={**settings, "_target_": f"{trap}.Trap"})
-    with pytest.raises(UserError, match="no setting model._target_"):
+    with pytest.raises(UserError, match="never chooses code"):
         scatterzoo.load(run)
     for kind in (f"{trap}.Trap", f"{trap}:Trap", trap):
-        rewrite(run, kind=kind)
+        rewrite(run, kind=kind, settings=settings)
         with pytest.raises(UserError, match="No model of kind"):
             scatterzoo.load(run)
 
 
-@pytest.mark.parametrize("section", ["data", "optimizer", "scheduler", "trainer", "logger"])
+@pytest.mark.parametrize(
+    "section", ["model", "data", "optimizer", "scheduler", "trainer", "logger", "callbacks"]
+)
 def test_a_runs_config_cannot_name_a_module(command, run, trap, section):
     config = yaml.safe_load((run / "config.yaml").read_text())
     config[section]["_target_"] = f"{trap}.Trap"
@@ -109,17 +111,6 @@ def test_a_newer_format_asks_for_an_upgrade(run):
     rewrite(run, format_version=weights.FORMAT_VERSION + 1, version="9.0", settings="anything")
     with pytest.raises(UserError, match="scatterzoo 9.0.*upgrade"):
         scatterzoo.load(run)
-
-
-def test_an_older_format_goes_through_each_migration(run, monkeypatch):
-    def more_dropout(saved):
-        saved.settings["dropout"] += 0.2
-        return saved
-
-    now = weights.FORMAT_VERSION
-    monkeypatch.setattr(weights, "FORMAT_VERSION", now + 2)
-    monkeypatch.setattr(weights, "_MIGRATIONS", {now: more_dropout, now + 1: more_dropout})
-    assert scatterzoo.load(run).settings["dropout"] == pytest.approx(0.5)
 
 
 def test_a_class_can_be_given_for_an_unknown_kind(trained, example, monkeypatch):

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from scatterzoo.app import state
 from scatterzoo.app.folder import RunFolder, new_folder
 from scatterzoo.app.terminal import Stopped
 from scatterzoo.core.errors import UserError
@@ -19,7 +18,7 @@ from tests.support import ROOT, assert_same_tensors, metrics_of, signal_at, weig
 
 
 def saved_step(folder):
-    return state.load(folder / "checkpoints" / "last.ckpt")[1].step
+    return torch.load(folder / "checkpoints" / "last.ckpt")["global_step"]
 
 
 def assert_same_run(folder, unbroken):

@@ -12,7 +12,7 @@ QUICK = ("trainer.max_steps=6", "trainer.val_check_interval=2", "check_gradients
 
 @pytest.fixture(autouse=True)
 def _no_report(monkeypatch):
-    monkeypatch.setattr("scatterzoo.app.report.write", lambda *_: None)
+    monkeypatch.setattr("scatterzoo.app.report.Report.write", lambda *_, **__: None)
 
 
 def fit(task, batches, steps, rate):

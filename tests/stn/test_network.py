@@ -97,7 +97,7 @@ def test_drifting_off_the_image_warns_once_during_training(make_task):
 
 
 def test_a_run_that_drifts_says_so_before_it_is_validated(train, monkeypatch, capsys):
-    monkeypatch.setattr("scatterzoo.app.report.write", lambda *_: None)
+    monkeypatch.setattr("scatterzoo.app.report.Report.write", lambda *_, **__: None)
     monkeypatch.setattr("scatterzoo.models.stn.task._CHECK_EVERY", 2)
     small = ["data.train_size=20", "data.val_size=4", "data.batch_size=8", "test=false"]
     train("model=stn", *small, "trainer.max_steps=6", "model.localiser_rate=1000")

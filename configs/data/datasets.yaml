@@ -1,0 +1,3 @@
+# Your own torch Datasets: data.train._target_=MODULE.CLASS.
+kind: datasets
+train: ???

@@ -1,0 +1,63 @@
+"""Completing a config: today's names for its keys, and the constructors' defaults."""
+
+import inspect
+from collections.abc import Collection
+from typing import Any
+
+from scatterzoo.app.targets import locate
+from scatterzoo.core import kinds, places, settings, upgrade
+from scatterzoo.core.data import Data
+from scatterzoo.core.optimization import NAMED
+from scatterzoo.core.task import Task
+
+Config = dict[str, Any]
+
+KIND_KEYS = {"model": "kind", "data": "kind", "optimizer": "name", "scheduler": "name"}
+LOGGERS = ("tensorboard", "csv", "none")
+_BASES: dict[str, Any] = {"model": Task, "data": Data}
+
+
+def complete(config: Config, typed: Collection[str] = ()) -> Config:
+    """No ``_target_`` is acted on, so ``config`` may come from a saved file."""
+    config = upgrade.config(config, typed)
+    for section, base in _BASES.items():
+        part = config.get(section) or {}
+        if "kind" in part and "_target_" not in part:
+            usual = settings.defaults(kinds.resolve(base, str(part["kind"])))
+            usual = {key: value for key, value in usual.items() if key not in places.FOLDERS}
+            config[section] = merged({"kind": part["kind"], **usual}, part)
+    return config
+
+
+def settings_of(section: str, kind: str | None) -> list[str]:
+    """The keys that a model or data of this kind takes."""
+    return ["kind", *settings.names(kinds.resolve(_BASES[section], kind))] if kind else []
+
+
+def merged(usual: Any, given: Any) -> Any:
+    """``given`` over ``usual``, dict by dict."""
+    if not (isinstance(usual, dict) and isinstance(given, dict)):
+        return given
+    return {**usual, **{key: merged(usual.get(key), value) for key, value in given.items()}}
+
+
+def replace_by_targets(config: Config, typed: Collection[str]) -> None:
+    """Where a ``_target_`` takes the place of one of our parts, drop what only that part took."""
+    replace_logger(config["logger"], typed)
+    for section, key in KIND_KEYS.items():
+        part = config.get(section) or {}
+        if "_target_" not in part or key not in part or f"{section}.{key}" in typed:
+            continue
+        name = part.pop(key)
+        ours = kinds.resolve(_BASES[section], name) if section in _BASES else NAMED[section][name]
+        theirs = locate(part["_target_"], f"{section}._target_")
+        checked = inspect.isclass(theirs) and issubclass(theirs, settings.Configurable)
+        taken = settings.names(theirs) if checked else inspect.signature(theirs).parameters
+        for setting in set(settings.names(ours)) - set(taken):
+            if f"{section}.{setting}" not in typed:
+                part.pop(setting, None)
+
+
+def replace_logger(logger: Config, typed: Collection[str]) -> None:
+    if kinds.targets(logger) and logger.get("name") in LOGGERS and "logger.name" not in typed:
+        del logger["name"]

@@ -1,0 +1,92 @@
+"""``resume=``: a run's config from its folder, and its checkpoint made ready for this Trainer."""
+
+import copy
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import EarlyStopping
+
+from scatterzoo.app import config, targets
+from scatterzoo.app.completion import KIND_KEYS, Config, complete, merged, replace_logger
+from scatterzoo.app.folder import RunFolder, is_path
+from scatterzoo.app.request import Request
+from scatterzoo.core import kinds
+from scatterzoo.core.errors import UserError
+
+_FREE = (
+    *("trainer", "logger", "callbacks", "monitor.patience", "data_dir", "cache_dir", "test"),
+    *("checkpoint_seconds", "compile", "threads", "workers"),
+)
+
+
+def resumed_config(run_dir: str, request: Request) -> Config:
+    """The saved config, changed by the words that may change it. Its targets are confirmed."""
+    path = Path(run_dir).expanduser().absolute()
+    folder = RunFolder(path.parents[1] if path.suffix == ".ckpt" and path.is_file() else path)
+    settings = complete(folder.read_config())
+    for key, usual in copy.deepcopy(config.usual_config()).items():  # What an older run lacks.
+        if key not in settings or key in ("trainer", "monitor"):
+            settings[key] = merged(usual, settings.get(key, usual))
+    settings["run_dir"] = str(folder.path)
+    pairs = {key: value for key, value in request.pairs().items() if not key.startswith("hydra.")}
+    given = _choose_groups(settings, pairs, request)
+
+    files = [f"data.{key}" for key, value in settings["data"].items() if is_path(value)]
+    changeable = [*_FREE, *files]  # The files may have moved.
+    for key, value in pairs.items():
+        before = copy.deepcopy(settings)
+        given |= config.apply(settings, {key: value}, extend=("trainer", "logger", "callbacks"))
+        free = any(f"{key.lstrip('~')}.".startswith(f"{name}.") for name in changeable)
+        if settings != before and not free:
+            raise UserError(
+                f"{key} cannot change on resuming; {', '.join(changeable)} can. To train these "
+                "weights with other settings, start a new run with init_from."
+            )
+    targets.confirm(settings, given, folder.config)
+    replace_logger(settings["logger"], pairs)
+    return settings
+
+
+def _choose_groups(settings: Config, pairs: dict[str, str], request: Request) -> dict[str, str]:
+    """Act on the words that choose a config group, and return the targets that those name."""
+    recipe = ("experiment", *KIND_KEYS)
+    groups = {group: pairs.pop(group) for group in (*recipe, *_FREE[:3]) if group in pairs}
+    if not groups:
+        return {}
+    if (fixed := [group for group in recipe if group in groups]) and not kinds.targets(settings):
+        raise UserError(
+            f"{fixed[0]} cannot change on resuming. To train these weights with other settings, "
+            "start a new run with init_from."
+        )
+    words = [f"{group}={name}" for group, name in groups.items()]
+    place = {"name": str(settings["name"]), "run_dir": settings["run_dir"]}
+    fresh = config.compose_groups(Request(words, request.config_dirs), place)
+    settings |= {group: fresh[group] for group in ("logger", "callbacks") if group in groups}
+    if "trainer" in groups:  # Only where to run: the recipe's length and clipping stay.
+        settings["trainer"] |= {key: fresh["trainer"][key] for key in config.PLACEMENT}
+    return kinds.targets(fresh)
+
+
+class Resume(Callback):
+    """Gives a resumed run its whole time limit again, and today's patience."""
+
+    def __init__(self, stopping: EarlyStopping | None) -> None:
+        self.stopping = stopping
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        states = checkpoint["callbacks"]
+        states.pop("Timer", None)
+        if self.stopping:
+            best, state = states["BestWeights"], self.stopping.state_dict()
+            if not math.isnan(score := best["metrics"].get(self.stopping.monitor, math.nan)):
+                state |= {"best_score": torch.tensor(score), "wait_count": best["stale"]}
+            states[self.stopping.state_key] = state
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if any(c.wait_count >= max(c.patience, 1) for c in trainer.early_stopping_callbacks):
+            trainer.should_stop = True  # Lightning would train on to the next validation.

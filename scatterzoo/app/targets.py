@@ -1,0 +1,71 @@
+"""``_target_``: acted on from the command line and config folders, never from a saved file."""
+
+import importlib.util
+import re
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import hydra.utils
+from hydra.errors import InstantiationException
+
+from scatterzoo.core.errors import UserError
+from scatterzoo.core.kinds import targets
+
+
+def locate(name: str, key: str) -> Any:
+    """The class or function called ``name``. Its module may be in the working folder."""
+    top = name.partition(".")[0]
+    here = Path(f"{top}.py").is_file() or Path(top).is_dir()
+    if top and here and top not in sys.modules and not importlib.util.find_spec(top):
+        sys.path.append(str(Path.cwd()))
+        importlib.invalidate_caches()
+    try:
+        return hydra.utils.get_object(name)
+    except (ImportError, ValueError) as error:
+        raise UserError(
+            f"Cannot import {key}={name}: {error.__cause__ or error}. Write it as MODULE.NAME, "
+            "with the module installed or in the working folder."
+        ) from error
+
+
+def instantiate(config: Any, key: str, **arguments: Any) -> Any:
+    """``config`` with each ``_target_`` called. It must have been composed or confirmed."""
+    if not (found := targets(config, f"{key}.")):
+        return config
+    for where, name in found.items():
+        locate(name, where)
+    try:
+        return hydra.utils.instantiate(_as_text(config), _convert_="all", **arguments)
+    except InstantiationException as error:
+        raise UserError(f"Cannot make {key}: {error.__cause__ or error}") from error
+
+
+def escape(text: str) -> str:
+    """``text`` written so that OmegaConf finds no interpolation in it."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    return escape(value) if isinstance(value, str) else value
+
+
+def confirmations(config: Mapping[str, Any]) -> list[str]:
+    """The words that name each of a config's targets."""
+    return [f"{key}={name}" for key, name in targets(config).items()]
+
+
+def confirm(config: Mapping[str, Any], given: Mapping[str, str], source: Path | str) -> None:
+    """Refuse any target in a config from ``source`` that the user has not ``given`` again."""
+    said = {f"{key}={name}" for key, name in given.items()}
+    if asked := [word for word in confirmations(config) if word not in said]:
+        raise UserError(
+            f"{source} names code to run, which a saved file may not choose. If you trust it, "
+            f"name it again, by its config group or by adding: {shlex.join(asked)}"
+        )

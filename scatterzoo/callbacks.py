@@ -1,0 +1,117 @@
+"""Callbacks for any Lightning ``Trainer``. ``scatterzoo train`` uses all three."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.utilities.signature_utils import is_param_in_hook_signature
+from torch import Tensor
+from torch.nn.utils import get_total_norm
+
+from scatterzoo import gradflow
+from scatterzoo.core.distributed import all_reduce_max
+from scatterzoo.core.errors import UserError
+from scatterzoo.core.resuming import ExactResume
+from scatterzoo.core.task import Task
+
+__all__ = ["CheckGradients", "ExactResume", "StopOnNonFinite"]
+
+_LEAST_SCALE = 2.0**-4  # Overflow cannot explain a gradient that is not finite at this loss scale.
+
+
+class CheckGradients(Callback):
+    """Warns if the first batch's gradient is cut, missing or not finite, and names the line."""
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        if trainer.fit_loop.total_batch_idx > 0 or not pl_module.automatic_optimization:
+            return
+        with _without_logging(pl_module):
+            report = gradflow.explain(partial(_loss, pl_module, batch, batch_idx), pl_module)
+        if not report.ok and trainer.is_global_zero:
+            warnings.warn(
+                "the first batch's gradient is not whole (check_gradients=false turns this check "
+                f"off).\n{report}",
+                stacklevel=1,
+            )
+
+
+class StopOnNonFinite(Callback):
+    """Raises before a NaN or an infinity reaches a weight, and names the operation that made it."""
+
+    def __init__(self) -> None:
+        self._batches: list[tuple[int, Any, int]] = []  # Of this step: number, content and index.
+        self._loss: Tensor | float = 0.0
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        if pl_module.automatic_optimization:  # Otherwise replaying a batch would take a step.
+            self._batches.append((trainer.fit_loop.total_batch_idx, batch, batch_idx))
+
+    def on_before_backward(
+        self, trainer: Trainer, pl_module: LightningModule, loss: Tensor
+    ) -> None:
+        self._loss = self._loss + loss.detach().sum()
+
+    def on_before_optimizer_step(
+        self, trainer: Trainer, pl_module: LightningModule, optimizer: torch.optim.Optimizer
+    ) -> None:
+        gradients = [p.grad for group in optimizer.param_groups for p in group["params"]]
+        dense = [g.coalesce().values() if g.is_sparse else g for g in gradients if g is not None]
+        faults = [not torch.as_tensor(self._loss).isfinite(), not get_total_norm(dense).isfinite()]
+        # A float16 loss scaler overflows on purpose now and then, and skips that step itself.
+        scaler = getattr(trainer.precision_plugin, "scaler", None)
+        if scaler and faults[1] and scaler.get_scale() > _LEAST_SCALE:
+            faults[1] = False
+        bad_loss, bad_gradient = all_reduce_max([int(f) for f in faults], pl_module.device)
+        if bad_loss or bad_gradient:
+            raise UserError(self._explain(trainer, pl_module, "loss" if bad_loss else "gradient"))
+        self._batches, self._loss = [], 0.0
+
+    def _explain(self, trainer: Trainer, module: LightningModule, what: str) -> str:
+        lines = [f"The {what} is not finite at step {trainer.global_step + 1}."]
+        if what == "gradient" and getattr(trainer.precision_plugin, "scaler", None):
+            lines.append("The loss scaler has skipped step after step, and no smaller scale helps.")
+        for number, batch, index in self._batches:
+            for callback in trainer.callbacks:  # type: ignore[attr-defined]
+                if isinstance(callback, ExactResume):
+                    callback.reseed(trainer, number)
+
+            def loss(batch: Any = batch, index: int = index) -> Tensor:
+                with trainer.precision_plugin.forward_context():
+                    return _loss(module, batch, index)
+
+            with _without_logging(module):
+                if cause := gradflow.explain(loss, module).non_finite:
+                    lines.append(str(cause))
+                    break
+        lines.append("Check the data for extreme values, or lower optimizer.lr.")
+        for callback in trainer.checkpoint_callbacks:
+            if path := getattr(callback, "last_model_path", None):
+                lines.append(f"The last good checkpoint is kept: {path}")
+        return "\n".join(lines)
+
+
+def _loss(module: LightningModule, batch: Any, index: int) -> Tensor:
+    output: Any
+    if isinstance(module, Task) and type(module).training_step is Task.training_step:
+        output = type(module).loss(module, batch)  # Not the compiled one.
+    else:
+        indexed = is_param_in_hook_signature(module.training_step, "batch_idx", min_args=2)
+        output = module.training_step(batch, *[index] * indexed)
+    return output["loss"] if isinstance(output, Mapping) else output
+
+
+@contextmanager
+def _without_logging(module: LightningModule) -> Iterator[None]:
+    module.log = lambda *_, **__: None  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        del module.log
