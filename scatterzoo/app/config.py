@@ -19,7 +19,6 @@ from yaml import YAMLError
 
 from scatterzoo.app.completion import KIND_KEYS, Config, complete, replace_by_targets, settings_of
 from scatterzoo.app.request import GROUPS, Request
-from scatterzoo.app.targets import escape
 from scatterzoo.core import upgrade
 from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.kinds import targets
@@ -99,6 +98,15 @@ def choose(request: Request, group: str, name: str) -> Path:
     if (path := choices.get(name.removesuffix(".yaml"))) is None:
         raise UserError(f"There is no {group} called {name!r}. {nearest(name, choices)}")
     return path
+
+
+def escape(value: Any) -> Any:
+    """``value`` written so that OmegaConf finds no interpolation in it."""
+    if isinstance(value, dict):
+        return {key: escape(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [escape(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def literal(text: str) -> str:
@@ -277,14 +285,14 @@ def _drop_leftovers(config: Config, choices: Mapping[str, str], overrides: Seque
             config[group] = {k: v for k, v in upgrade.config(config)[group].items() if k in kept}
 
 
-def compose_groups(request: Request, place: Mapping[str, str] = {}) -> Config:
-    """What the request's groups give, for a run's ``place``. Required values stay ``???``."""
+def compose_groups(request: Request, rest: Config | None = None) -> Config:
+    """What the request's groups give, beside the ``rest`` of a run. Required values stay ``???``."""
     for group, name in request.pairs().items():
         for item in name.strip("[]").split(","):
             choose(request, group, item.strip())
     overrides = [*request.words, *_search_path(request)]
     with _composed(overrides) as composed, open_dict(composed):
-        composed.update(complete(_raw(composed)) | {key: escape(v) for key, v in place.items()})
+        composed.update(complete(_raw(composed)) | escape(rest or {}))
         _place(composed, None)
         return OmegaConf.to_container(composed, resolve=True)  # type: ignore[return-value]
 

@@ -19,6 +19,7 @@ from scatterzoo.core.settings import Count, UserPath, check
 from scatterzoo.core.tables import write_table
 from scatterzoo.core.task import Result, Task
 
+_SOURCES = ("train", "val", "test", "prices")
 _TABLES = (".jsonl", ".csv", ".tsv", ".parquet")
 
 
@@ -92,7 +93,8 @@ def _settings(request: Request, saved: weights.Saved) -> _Evaluation:
     if not data and saved.kind:
         raise UserError(f"{saved.path} does not say what it was trained on. Add data=NAME.")
     in_memory, pairs = data.pop(weights.IN_MEMORY, None), request.pairs()
-    if in_memory and not any(key.startswith("data.") for key in pairs):
+    files = [key for key in pairs if key.split(".")[:2] in (["data", s] for s in _SOURCES)]
+    if in_memory and not files:
         raise UserError(
             f"{saved.path} was trained on examples in memory. Give a file, as in data.test=FILE."
         )

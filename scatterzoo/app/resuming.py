@@ -12,7 +12,7 @@ from pytorch_lightning.callbacks import EarlyStopping
 from scatterzoo.app import config, targets
 from scatterzoo.app.completion import KIND_KEYS, Config, complete, merged, replace_logger
 from scatterzoo.app.folder import RunFolder, is_path
-from scatterzoo.app.request import Request
+from scatterzoo.app.request import GROUPS, Request
 from scatterzoo.core import kinds
 from scatterzoo.core.errors import UserError
 
@@ -62,12 +62,13 @@ def _choose_groups(settings: Config, pairs: dict[str, str], request: Request) ->
             "start a new run with init_from."
         )
     words = [f"{group}={name}" for group, name in groups.items()]
-    place = {"name": str(settings["name"]), "run_dir": settings["run_dir"]}
-    fresh = config.compose_groups(Request(words, request.config_dirs), place)
+    chosen = set(GROUPS if "experiment" in groups else groups)
+    rest = {key: value for key, value in settings.items() if key not in chosen}
+    fresh = config.compose_groups(Request(words, request.config_dirs), rest)
     settings |= {group: fresh[group] for group in ("logger", "callbacks") if group in groups}
     if "trainer" in groups:  # Only where to run: the recipe's length and clipping stay.
         settings["trainer"] |= {key: fresh["trainer"][key] for key in config.PLACEMENT}
-    return kinds.targets(fresh)
+    return kinds.targets({key: value for key, value in fresh.items() if key in chosen})
 
 
 class Resume(Callback):

@@ -1,7 +1,6 @@
 """``_target_``: acted on from the command line and config folders, never from a saved file."""
 
 import importlib.util
-import re
 import shlex
 import sys
 from collections.abc import Mapping
@@ -38,22 +37,9 @@ def instantiate(config: Any, key: str, **arguments: Any) -> Any:
     for where, name in found.items():
         locate(name, where)
     try:
-        return hydra.utils.instantiate(_as_text(config), _convert_="all", **arguments)
+        return hydra.utils.instantiate(config, _convert_="all", **arguments)
     except InstantiationException as error:
         raise UserError(f"Cannot make {key}: {error.__cause__ or error}") from error
-
-
-def escape(text: str) -> str:
-    """``text`` written so that OmegaConf finds no interpolation in it."""
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
-
-
-def _as_text(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_text(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_text(item) for item in value]
-    return escape(value) if isinstance(value, str) else value
 
 
 def confirmations(config: Mapping[str, Any]) -> list[str]:
@@ -69,3 +55,6 @@ def confirm(config: Mapping[str, Any], given: Mapping[str, str], source: Path | 
             f"{source} names code to run, which a saved file may not choose. If you trust it, "
             f"name it again, by its config group or by adding: {shlex.join(asked)}"
         )
+    for key, section in config.items():
+        if targets(section) and "${" in repr(section):  # Hydra would resolve it.
+            raise UserError(f"{source} has an interpolation under {key}. Write its value there.")

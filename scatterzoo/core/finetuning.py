@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from fnmatch import fnmatchcase
+from functools import partial
 
 from torch import Tensor, nn
 
@@ -34,12 +35,10 @@ def freeze(model: nn.Module, patterns: str | list[str], afresh: Collection[str] 
     """Fix the parameters that match a shell-style pattern, or lie in a module that does."""
     parameters, kind = dict(model.named_parameters()), getattr(model, "kind", "")
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        matched = [
-            name
-            for name in parameters
-            for spelling in (name, *upgrade.released_names(kind, name))
-            if any(fnmatchcase(spelling, p) for p in (pattern, f"{pattern}.*", f"*.{pattern}.*"))
-        ]
+        shapes = (pattern, f"{pattern}.*", f"*.{pattern}.*")
+        for spell in (partial(upgrade.released_name, kind), str):  # Old patterns keep their sense.
+            if matched := [n for n in parameters if any(fnmatchcase(spell(n), s) for s in shapes)]:
+                break
         if not matched:
             modules = {".".join(name.split(".")[:n]) for name in parameters for n in (1, 2)}
             raise UserError(f"freeze={pattern} matches no parameter. {nearest(pattern, modules)}")

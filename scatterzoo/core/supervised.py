@@ -85,7 +85,7 @@ class Datasets(Data):
     def __init__(
         self,
         *,
-        train: Object,
+        train: Object = None,
         val: Object = None,
         test: Object = None,
         collate_fn: Object = None,

@@ -40,10 +40,12 @@ def tensors(kind: str, saved: Mapping[str, T]) -> dict[str, T]:
     return {tensor_name(kind, name): tensor for name, tensor in saved.items()}
 
 
-def released_names(kind: str, name: str) -> list[str]:
-    """What the tensor called ``name`` may have been called in format 1."""
-    renamed = TENSORS.get(kind, {}).items()
-    return [old + name.removeprefix(new) for old, new in renamed if name.startswith(new)]
+def released_name(kind: str, name: str) -> str:
+    """What the tensor called ``name`` was called in format 1."""
+    for old, new in TENSORS.get(kind, {}).items():
+        if name.startswith(new):
+            return old + name.removeprefix(new)
+    return name
 
 
 def keys(config: Mapping[str, Any]) -> dict[str, str]:

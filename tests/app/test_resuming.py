@@ -95,7 +95,8 @@ def test_a_users_trainer_resumes_from_any_hook(baskets, tmp_path, limit, accumul
         return model.state_dict()
 
     whole = fit(Everywhere())
-    assert len(paths := sorted(tmp_path.iterdir())) > 10
+    paths = sorted(tmp_path.iterdir())
+    assert len(paths) > 10
     for path in paths:
         if torch.load(path)["global_step"] < limit.get("max_steps", 3 * -(-5 // accumulate)):
             assert_same_tensors(fit(path=path), whole)

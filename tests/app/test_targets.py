@@ -120,15 +120,16 @@ def test_callbacks_from_the_command_line_and_from_a_group(command, train, basket
     assert (folder / "notes.txt").read_text().split()[-1] == "31"
 
 
-def test_a_confirmed_targets_saved_arguments_stay_text(command, train, baskets, monkeypatch):
+def test_a_confirmed_targets_saved_arguments_call_no_resolver(command, train, baskets, monkeypatch):
     monkeypatch.setenv("PRIVATE", "hunter2")
     target = f"+callbacks.x._target_={OWN}.Note"
     folder = train(*baskets, target, "+callbacks.x.path=${run_dir}/x.txt", "trainer.max_steps=1")
     config = yaml.safe_load((folder / "config.yaml").read_text())
     config["callbacks"]["x"]["text"] = "${oc.env:PRIVATE}"
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    command("train", f"resume={folder}", target, "trainer.max_steps=2")
-    assert (folder / "x.txt").read_text().endswith("${oc.env:PRIVATE} 2\n")
+    with pytest.raises(UserError, match="interpolation under callbacks"):
+        command("train", f"resume={folder}", target, "trainer.max_steps=2")
+    assert "hunter2" not in (folder / "x.txt").read_text()
 
 
 def test_any_logger(command, baskets, tmp_path):
@@ -162,7 +163,9 @@ def test_wandb_logs_offline(python, baskets, tmp_path):
 
 def test_any_trainer_argument_passes_through(train, baskets):
     words = ["trainer.max_epochs=3", "+trainer.limit_train_batches=2", "+trainer.profiler=simple"]
-    folder = train(*baskets, *words, "trainer.check_val_every_n_epoch=2", "+trainer.logger=true")
+    folder = train(
+        *baskets[:-1], *words, "trainer.check_val_every_n_epoch=2", "+trainer.logger=true"
+    )
     assert metrics_of(folder)["steps"] == 6
     assert "training_step" in next(folder.rglob("fit-*.txt"), folder / "none").read_text()
     assert metrics_of(train(*baskets, "+trainer.fast_dev_run=true"))["steps"] == 1
@@ -191,11 +194,12 @@ def test_info_and_a_users_own_log_messages_are_shown(python, baskets):
         import baskets
         from scatterzoo.app import main
         baskets.BasketPricer.prepare = lambda *_: logging.warning("mind the gap")
-        main(["train", *{baskets}, "trainer.max_steps=1", "+trainer.profiler=simple", "logger=none"])
+        main(["train", *{baskets}, "trainer.max_steps=1", "+trainer.profiler=simple",
+              "logger=none"])
         main(["train", *{baskets}, "--info", "defaults"])
     """
     output = python("-c", program).finish()
     assert "mind the gap" in output
     assert "FIT Profiler Report" in output
-    assert "experiment/baskets" in output.split("Defaults List")[1]
+    assert "experiment/baskets" in output.partition("Defaults List")[2]
     assert "GPU available" not in output
