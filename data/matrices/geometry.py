@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from scatterzoo.core.errors import UserError
+from scatterzoo.core.radial import fade, gaussians
 from scatterzoo.data.matrices.ragged import Matrices
 from scatterzoo.data.matrices.xyz import Molecule
 from scatterzoo.layers import scatter, scatter_nd
@@ -19,20 +20,6 @@ _RADIAL = 16  # shells in which each element's neighbours are counted
 _SHELLS, _ORDERS = 3, 4  # of the angular terms
 _CHANNELS = 6  # More elements are mixed into this many, to bound the angular terms.
 _CHUNK = 2000  # atoms at a time
-
-
-def gaussians(distance: Tensor, count: int, low: float, high: float) -> Tensor:
-    """``[..., count]`` bumps, evenly spaced in log distance from ``low`` to ``high``."""
-    position = (distance / low).log() * ((count - 1) / math.log(high / low))
-    steps = torch.arange(count, dtype=distance.dtype, device=distance.device)
-    squares = (position[..., None] - steps).square_()
-    # Tails end at exactly zero: subnormal numbers would slow a CPU down many times.
-    return squares.clamp_(max=30).mul_(-0.5).exp_().sub_(1e-6).relu_()
-
-
-def fade(distance: Tensor, cutoff: float) -> Tensor:
-    """Falls smoothly from 1 to 0 at the cutoff, so that the energy has no jump there."""
-    return 0.5 + 0.5 * torch.cos(math.pi * (distance / cutoff).clamp(max=1))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,12 @@ class HiddenFunction(Data):
 
     With features uniform in [-1, 1], ``w_ij = 2 y sin(3x) + cos(4z) + x/2 + u_i u_j`` and
     ``w_ii = 3 u_i^2 - 1``. A matrix of size ``n`` uses the first ``n`` numbers of ``d``.
+
+    Args:
+        sizes: The fewest and the most nodes.
+        density: The share of pairs that are listed.
+        directions: Random ``d`` for each training matrix, besides the fixed one.
+        examples: The matrices for validation, and for the test.
     """
 
     kind = "hidden_pairs"
@@ -30,10 +36,10 @@ class HiddenFunction(Data):
     def __init__(
         self,
         *,
-        sizes: tuple[Count, Count],
-        density: Annotated[Share, Field(gt=0)],
-        directions: Natural,
-        examples: Count,
+        sizes: tuple[Count, Count] = (4, 12),
+        density: Annotated[Share, Field(gt=0)] = 1.0,
+        directions: Natural = 0,
+        examples: Count = 500,
         **common: Any,
     ) -> None:
         super().__init__(**common)
@@ -50,11 +56,11 @@ class HiddenFunction(Data):
             return self._draw(len(ids), generator).with_random_d(self.directions, generator)
         return self._held_out[split].take(ids)
 
-    def learn_facts(self) -> dict[str, Any]:
-        return _LAYOUT.facts(Columns(), has_diagonal=True)
+    def learn_metadata(self) -> dict[str, Any]:
+        return _LAYOUT.metadata(Columns(), has_diagonal=True)
 
-    def use_facts(self, facts: dict[str, Any]) -> None:
-        if facts != self.learn_facts():
+    def use_metadata(self, metadata: dict[str, Any]) -> None:
+        if metadata != self.learn_metadata():
             raise UserError("This model was not trained on data=hidden_pairs. Choose its own data.")
 
     @cached_property

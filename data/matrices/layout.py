@@ -28,7 +28,7 @@ class Layout(NamedTuple):
     pair_features: tuple[str, ...]
     node_features: tuple[str, ...]
 
-    def facts(self, columns: Columns, *, has_diagonal: bool) -> dict[str, Any]:
+    def metadata(self, columns: Columns, *, has_diagonal: bool) -> dict[str, Any]:
         """What a model must know to read such files again."""
         names = {key: list(value) for key, value in self._asdict().items()}
         return {**names, "columns": asdict(columns), "has_diagonal": has_diagonal}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -16,7 +17,10 @@ from scatterzoo.core.data import Data, Split, seeded
 from scatterzoo.core.download import fetch_file
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.settings import Count, UserPath
-from scatterzoo.data.matrices.prices import Prices, read_prices
+from scatterzoo.core.tables import Table
+from scatterzoo.data.matrices import memory
+from scatterzoo.data.matrices.layout import check_size
+from scatterzoo.data.matrices.prices import MAX_ASSETS, Prices, as_prices, dated_rows, read_prices
 
 _STOCKS = {
     "url": "https://raw.githubusercontent.com/skfolio/skfolio/"
@@ -52,30 +56,43 @@ class Market(Data):
     The days that a forecast is scored on lie wholly within its own split. Training starts a window
     on every day, each with a random choice of assets; scoring uses all assets, and windows that do
     not overlap. A ``test`` file is scored from its first usable day, or from ``test_from``.
+
+    Args:
+        prices: A table of daily prices. None: 20 US stocks from 1990 to 2022.
+        test: Another table to test on. None: the last part of ``prices``.
+        val_from: A date or a year. None: the last fifth of what comes before the test.
+        test_from: The same. None: the last quarter of the rows, from a new year if they are many.
+        horizon: The rows that a forecast covers.
+        assets: A training step draws between this few and this many.
+        portfolios: Random ones for each window.
+        decimal: The table's decimal mark. None: worked out from the table.
+        day_first: Whether 01/02/2024 is in February. None: worked out from the table.
+        max_assets: The most assets in a table.
     """
 
     kind = "prices"
+    takes_examples = True
 
     def __init__(
         self,
         *,
-        prices: UserPath | None,
-        test: UserPath | None,
-        val_from: _Day | None,
-        test_from: _Day | None,
-        horizon: Count,
-        assets: tuple[Count, Count],
-        portfolios: Count,
-        decimal: Literal["point", "comma"] | None,
-        day_first: bool | None,
-        max_assets: Count,
+        prices: UserPath | None = None,
+        test: UserPath | None = None,
+        val_from: _Day | None = None,
+        test_from: _Day | None = None,
+        horizon: Count = 21,
+        assets: tuple[Count, Count] = (8, 32),
+        portfolios: Count = 100,
+        decimal: Literal["point", "comma"] | None = None,
+        day_first: bool | None = None,
+        max_assets: Count = MAX_ASSETS,
         **common: Any,
     ) -> None:
         super().__init__(**common)
         self.file, self.test_file, self.val_from, self.test_from = prices, test, val_from, test_from
         self.horizon, self.assets, self.portfolios = horizon, sorted(assets), portfolios
         self.decimal, self.day_first, self.max_assets = decimal, day_first, max_assets
-        self._tables: dict[bool, Prices] = {}
+        self._tables: dict[Split, Prices] = {}
         self._origins: dict[Split, np.ndarray] = {}
 
     def size(self, split: Split) -> int:
@@ -101,8 +118,8 @@ class Market(Data):
             )
         return windows
 
-    def use_facts(self, facts: dict[str, Any]) -> None:
-        if facts:
+    def use_metadata(self, metadata: dict[str, Any]) -> None:
+        if metadata:
             raise UserError("This model was not trained on prices. Choose its own data.")
 
     def notes(self) -> list[str]:
@@ -114,28 +131,21 @@ class Market(Data):
 
     def table(self, split: Split) -> Prices:
         """The prices that a split is cut from."""
-        apart = split == "test" and self.test_file is not None
-        if apart not in self._tables:
-            path = (self.test_file if apart else self.file) or fetch_file(
-                "prices/sp500_dataset.csv.gz",
-                **_STOCKS,
-                data_dir=self.data_dir,
-                cache_dir=self.cache_dir,
+        if "val" in self.examples_in_memory:
+            raise UserError(
+                "Prices are split by time, so val= cannot be given. Add those days to train=, and "
+                "set data.val_from."
             )
-            self._tables[apart] = read_prices(
-                path,
-                decimal=self.decimal,
-                day_first=self.day_first,
-                limit=self.max_assets,
-                setting="data.max_assets",
-            )
-        return self._tables[apart]
+        source: Split = "test" if self._is_apart(split) else "train"
+        if source not in self._tables:
+            self._tables[source] = self._read(source)
+        return self._tables[source]
 
     def origins(self, split: Split) -> np.ndarray:
         """The last row that each of a split's forecasts may see."""
         if split not in self._origins:
             prices = self.table(split)
-            if split == "test" and self.test_file is not None:
+            if self._is_apart(split):
                 start, stop = (
                     _row(prices, self.test_from) if self.test_from else 0,
                     len(prices.dates),
@@ -154,6 +164,29 @@ class Market(Data):
             self._origins[split] = rows
         return self._origins[split]
 
+    def _is_apart(self, split: Split) -> bool:
+        return split == "test" and ("test" in self.examples_in_memory or bool(self.test_file))
+
+    def _read(self, split: Split) -> Prices:
+        limit: dict[str, Any] = {"limit": self.max_assets, "setting": "data.max_assets"}
+        source: Path | Table
+        if split not in self.examples_in_memory:
+            source = (self.test_file if split == "test" else self.file) or fetch_file(
+                "prices/sp500_dataset.csv.gz",
+                **_STOCKS,
+                data_dir=self.data_dir,
+                cache_dir=self.cache_dir,
+            )
+        elif (rows := dated_rows(self.examples_in_memory[split])) is not None:
+            source = memory.as_table(memory.listed(rows, split), split)
+        else:
+            prices = as_prices(self.examples_in_memory[split])
+            check_size(split, len(prices.assets), **limit, unit="assets")
+            if len(prices.dates) < 2:
+                raise UserError(f"{split} has prices for fewer than two days.")
+            return prices
+        return read_prices(source, decimal=self.decimal, day_first=self.day_first, **limit)
+
     @cached_property
     def _periods(self) -> dict[Split, tuple[int, int]]:
         prices = self.table("train")
@@ -164,11 +197,18 @@ class Market(Data):
 
 
 def _row(prices: Prices, day: datetime.date) -> int:
+    if not prices.dated:
+        raise UserError(
+            "data.val_from and data.test_from need prices with dates. Give a DataFrame with dates "
+            "as its index, or leave them out."
+        )
     return int(np.searchsorted(prices.dates, day.isoformat()))
 
 
 def _boundary(prices: Prices, row: float) -> int:
     """The row itself, or the nearest new year if there are more than ten years before it."""
+    if not prices.dated:
+        return int(row)
     first, day = (datetime.date.fromisoformat(prices.dates[k]) for k in (0, int(row)))
     if day.year - first.year <= 10:
         return int(row)

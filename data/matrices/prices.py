@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ from scatterzoo.data.matrices.layout import check_size, is_text
 
 YEAR = 252  # trading days
 HISTORY = 3 * YEAR  # rows that a forecast sees
+MAX_ASSETS = 2000
 _GAP = 5  # rows for which a missing price is carried forward
 _MOVES = 40  # days in the past year on which a price must have moved
 _DATES = ("date", "day", "datetime", "timestamp", "time")
@@ -33,6 +35,7 @@ class Prices:
     assets: np.ndarray  # [n], text
     values: np.ndarray  # [T, n], NaN where missing
     notes: tuple[str, ...] = ()
+    dated: bool = True  # False: `dates` are only labels, such as the rows' numbers
 
     @cached_property
     def returns(self) -> Tensor:
@@ -96,10 +99,15 @@ def read_portfolios(path: Path, assets: np.ndarray, decimal: str | None) -> np.n
 
 
 def read_prices(
-    path: Path | str, *, decimal: str | None, day_first: bool | None, limit: int, setting: str
+    source: Path | str | Table,
+    *,
+    decimal: str | None,
+    day_first: bool | None,
+    limit: int,
+    setting: str,
 ) -> Prices:
     """Read a table with a column for each asset, or with a row for each date and asset."""
-    table = read_table(path)
+    table = source if isinstance(source, Table) else read_table(source)
     rows = list(table)
     date = _first(table, _DATES, 0)
     asset, price = _first(table, _ASSETS, -1), _first(table, _PRICES, -1)
@@ -172,7 +180,19 @@ def as_prices(inputs: Any) -> Prices:
             f"Row {dates[row]}, column {assets[column]}: the price {values[row, column]:g} is not "
             "a finite number above zero. Use NaN where there was no price."
         )
-    return Prices(dates, assets, values)
+    return Prices(dates, assets, values, dated=False)
+
+
+def dated_rows(inputs: Any) -> Any:
+    """Prices in memory as rows that hold their dates, or None if they are bare numbers."""
+    if hasattr(inputs, "reset_index") and hasattr(inputs, "columns"):  # a DataFrame
+        if inputs.index.dtype.kind not in "iu" or str(inputs.index.name).lower() in _DATES:
+            return inputs.reset_index()
+        bare = all(dtype.kind in "iuf" for dtype in inputs.dtypes)
+        return None if bare and not {str(c).lower() for c in inputs} & set(_DATES) else inputs
+    if isinstance(inputs, list | tuple):
+        return inputs if not inputs or isinstance(inputs[0], Mapping) else None
+    return None if isinstance(inputs, np.ndarray | Tensor) else inputs
 
 
 def _first(table: Table, names: tuple[str, ...], default: int) -> int:

@@ -62,15 +62,20 @@ class Matrices:
     def _starts(self) -> tuple[Tensor, Tensor]:
         return self.sizes.cumsum(0) - self.sizes, self.counts.cumsum(0) - self.counts
 
-    def split(self, diagonal: Tensor, entries: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Each matrix's own values and pairs, diagonal first, with its nodes numbered from 0."""
-        sizes, counts = self.sizes.tolist(), self.counts.tolist()
+    @property
+    def inputs(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        """The arguments of a network."""
+        return self.nodes, self.features, self.pairs, self.sizes, self.d
+
+    def split(self, of_nodes: Tensor, of_pairs: Tensor) -> list[Tensor]:
+        """Each matrix's rows of ``[N, ...]``, followed by its rows of ``[P, ...]``."""
+        parts = of_nodes.split(self.sizes.tolist()), of_pairs.split(self.counts.tolist())
+        return [torch.cat(own) for own in zip(*parts, strict=True)]
+
+    def local_pairs(self) -> list[Tensor]:
+        """Each matrix's share of ``all_pairs``, with its nodes numbered from 0."""
         local = self.all_pairs - self._starts[0][self.all_owners, None]
-        own = zip(
-            local[: len(diagonal)].split(sizes), local[len(diagonal) :].split(counts), strict=True
-        )
-        values = zip(diagonal.split(sizes), entries.split(counts), strict=True)
-        return [(torch.cat(v), torch.cat(p)) for v, p in zip(values, own, strict=True)]
+        return self.split(local[: len(self.nodes)], local[len(self.nodes) :])
 
     def node_labels(self) -> list[list[str]]:
         """For each matrix, what its nodes are called."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,13 +9,13 @@ from torch import Tensor
 
 from scatterzoo.core.cells import is_missing, parse_numbers
 from scatterzoo.core.errors import UserError
-from scatterzoo.core.tables import Row, Table, read_table
+from scatterzoo.core.tables import Row, Table
 from scatterzoo.data.matrices.layout import Columns, Layout, check_size, is_text
 from scatterzoo.data.matrices.ragged import Matrices
 
 
 def read_pair_table(
-    path: Path | str,
+    table: Table,
     columns: Columns,
     layout: Layout | None,
     *,
@@ -26,7 +25,6 @@ def read_pair_table(
     setting: str,
 ) -> tuple[Matrices, Layout]:
     """Read the features of ``layout``, else ``features``, else the other columns of numbers."""
-    table = read_table(path, columns=[columns.matrix, columns.i, columns.j])
     groups: dict[str, list[Row]] = {}
     for row in table:
         groups.setdefault(_label(row, columns.matrix), []).append(row)

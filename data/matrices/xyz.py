@@ -18,6 +18,8 @@ from scatterzoo.data.matrices.layout import check_size
 if TYPE_CHECKING:
     from ase import Atoms
 
+MAX_ATOMS = 100_000
+
 
 class Molecule(NamedTuple):
     name: str
@@ -32,8 +34,8 @@ class Molecule(NamedTuple):
         if key.lower() not in self.properties:
             found = ", ".join(self.properties) or "none"
             raise UserError(
-                f"{self.where} has no {key}=... on its comment line (it has: {found}). Add it, or "
-                "name the property with data.target."
+                f"{self.where} has no {key} (it has: {found}). Add {key}=... to its comment line "
+                "or its info, or name the property with data.target."
             )
         value = self.properties[key.lower()]
         if not isinstance(value, int | float | np.number) or not math.isfinite(value):
@@ -76,7 +78,7 @@ def _frames(path: Path | str, prefix: str, limit: int, setting: str) -> Iterator
                 f"{where} is not valid XYZ ({type(error).__name__}: {error}). It needs a comment "
                 f"line, then {text} lines like `C 0.0 0.0 0.0`."
             ) from None
-        yield _molecule(atoms, f"{prefix}{count}", where)
+        yield from_atoms(atoms, f"{prefix}{count}", where)
 
 
 def as_molecules(inputs: Any) -> list[Molecule]:
@@ -86,19 +88,25 @@ def as_molecules(inputs: Any) -> list[Molecule]:
     found = []
     for count, item in enumerate([inputs] if isinstance(inputs, Atoms | Mapping) else inputs, 1):
         where = f"Molecule {count}"
-        try:
-            atoms = item if isinstance(item, Atoms) else Atoms(**item)
-        except (ValueError, KeyError, TypeError) as error:
-            raise UserError(
-                f"{where} must be an ase.Atoms, or a dict of symbols and positions ({error})."
-            ) from None
-        if len(atoms) == 0:
-            raise UserError(f"{where} has no atoms.")
-        found.append(_molecule(atoms, str(count), where))
+        found.append(from_atoms(as_atoms(item, where), str(count), where))
     return found
 
 
-def _molecule(atoms: Atoms, name: str, where: str) -> Molecule:
+def as_atoms(item: Any, where: str) -> Atoms:
+    from ase import Atoms
+
+    try:
+        atoms = item if isinstance(item, Atoms) else Atoms(**item)
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(
+            f"{where} must be an ase.Atoms, or a dict of symbols and positions ({error})."
+        ) from None
+    if len(atoms) == 0:
+        raise UserError(f"{where} has no atoms.")
+    return atoms
+
+
+def from_atoms(atoms: Atoms, name: str, where: str) -> Molecule:
     results = getattr(atoms.calc, "results", {})  # ASE moves `energy` there.
     properties = {key.lower(): value for key, value in {**atoms.info, **results}.items()}
     if not np.isfinite(atoms.positions).all():

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from scatterzoo.data.matrices.prices import YEAR
 from scatterzoo.data.matrices.ragged import Matrices
 from scatterzoo.layers import gather_nd, scatter
-from scatterzoo.models.symmetric.atoms import EnergyNetwork
+from scatterzoo.models.symmetric.energy import EnergyNetwork
 
 
 class Ridge(nn.Module):
@@ -48,15 +48,21 @@ def linear_design(batch: Matrices) -> Tensor:
     return torch.stack(designs)
 
 
-def distance_design(batch: Matrices, model: EnergyNetwork) -> Tensor:
+def distance_design(batch: Matrices, network: EnergyNetwork) -> Tensor:
     """``[1, B, D]``: counts of the elements, and a histogram of distances for each two of them."""
-    bumps, weight = model.distances(batch)
-    low, high = element_pairs(batch, model.kinds).T
-    kinds = model.kinds * (model.kinds + 1) // 2
+    bumps, weight = network.encode_distances(batch.features)
+    low, high = element_pairs(batch, network.kinds).T
+    kinds = network.kinds * (network.kinds + 1) // 2
     slots = batch.pair_owner * kinds + high * (high + 1) // 2 + low
     histograms = scatter(bumps * weight[:, None], slots, 0, len(batch) * kinds)
     # Large counts need small weights, which the penalty then leaves alone.
-    return torch.cat([100 * model.composition(batch), histograms.view(1, len(batch), -1)], -1)
+    counts = 100 * composition(batch, network.kinds)
+    return torch.cat([counts, histograms.view(1, len(batch), -1)], -1)
+
+
+def composition(batch: Matrices, kinds: int) -> Tensor:
+    """``[1, B, kinds]``, the atoms of each element."""
+    return scatter(batch.nodes[:, :kinds], batch.node_owner, 0, len(batch))[None]
 
 
 def element_pairs(batch: Matrices, kinds: int) -> Tensor:

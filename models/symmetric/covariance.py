@@ -1,17 +1,26 @@
-"""Next month's covariance from past returns, for any number of assets.
+"""Next month's covariance from past returns, for any number of assets, and its losses.
 
 Shapes: B windows of T days and n assets; H half-lives; E estimates of the correlation matrix.
 """
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
-from scatterzoo.layers import gather_nd, symmetric_from_triu
-from scatterzoo.models.symmetric.network import PairNetwork
+from scatterzoo.layers import gather_nd, quadratic_form, symmetric_from_pairs
+from scatterzoo.models.symmetric.model import PairNetwork, RegressorConfig
 
 _HALF_LIVES = (5.0, 15.0, 50.0, 150.0, 500.0)  # days; correlations use all but the first
 _USUAL = 3  # the half-life whose volatility is an asset's unit
 _ESTIMATES = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class CovarianceConfig:
+    node_width: int = 32
+    pair_width: int = 16
+    freedom: float = 0.2  # how far a pair's mix of the estimates moves from their plain mean
 
 
 class CovarianceNetwork(nn.Module):
@@ -22,32 +31,64 @@ class CovarianceNetwork(nn.Module):
     to a unit diagonal it is ``C``. The untrained network averages the estimates.
     """
 
-    def __init__(self, node_width: int, pair_width: int, freedom: float) -> None:
+    def __init__(self, config: CovarianceConfig | None = None) -> None:
         super().__init__()
-        self.freedom = freedom
-        h = len(_HALF_LIVES)
-        self.network = PairNetwork(2 * 6 * h, h - 1, node_width, pair_width, outputs=_ESTIMATES)
+        self.config = config = config or CovarianceConfig()
+        shared = RegressorConfig(
+            node_features=2 * 6 * len(_HALF_LIVES),
+            pair_features=len(_HALF_LIVES) - 1,
+            node_width=config.node_width,
+            pair_width=config.pair_width,
+        )
+        self.pair_network = PairNetwork(shared, outputs=_ESTIMATES)
 
     def forward(self, returns: Tensor) -> Tensor:
         """``[B, T, n]`` daily returns, NaN where unknown, give ``[B, n, n]`` daily covariances."""
         with torch.autocast(returns.device.type, enabled=False):
             unit, nodes, correlations, logs = _statistics(returns)
             b, n = unit.shape
-            pairs = torch.triu_indices(n, n, 1, device=returns.device).T  # [P, 2]
+            pairs = _upper_triangle(n, returns.device)  # [P, 2]
             features, candidates = (
                 gather_nd(x.permute(2, 3, 0, 1), pairs).transpose(0, 1)
                 for x in (correlations, logs)
             )  # [B, P, H - 1] and [B, P, E]
             every = pairs + n * torch.arange(b, device=returns.device)[:, None, None]
-            on, off = self.network(
+            on, off = self.pair_network(
                 nodes.flatten(0, 1), 3 * features.flatten(0, 1) - 1, every.flatten(0, 1)
             )
 
-            mix = 1 / _ESTIMATES + self.freedom * off.view_as(candidates)
-            log = symmetric_from_triu((mix * candidates).sum(-1), diagonal=False)
+            mix = 1 / _ESTIMATES + self.config.freedom * off.view_as(candidates)
+            log = symmetric_from_pairs((mix * candidates).sum(-1), pairs, n)
             shape = torch.linalg.matrix_exp(log + logs.diagonal(0, 2, 3).mean(1).diag_embed())
             s = unit * (on.view(b, n) / 2).exp() * shape.diagonal(0, 1, 2).rsqrt()
             return (shape + shape.mT) / 2 * (s[:, :, None] * s[:, None])
+
+
+def realised_variance(future: Tensor, portfolios: Tensor) -> Tensor:
+    """``[..., days, n]`` returns and ``[..., K, n]`` weights give ``[..., K]``, with zero mean."""
+    return (portfolios @ future.mT).square().mean(-1)
+
+
+def qlike(matrix: Tensor, future: Tensor, portfolios: Tensor) -> Tensor:
+    """The portfolios' mean ``r - log r - 1``, with ``r`` the realised variance over ``d'Wd``."""
+    forecast = quadratic_form(matrix.unsqueeze(-3), portfolios)
+    ratio = (realised_variance(future, portfolios) / forecast).clamp(min=1e-6)  # No price moved.
+    return (ratio - ratio.log() - 1).mean(-1)
+
+
+def minimum_variance(matrix: Tensor) -> Tensor:
+    """``[..., 1, n]``, the weights that sum to 1 and have the smallest ``d'Wd``."""
+    # A sample covariance is singular when there are more assets than days.
+    lift = matrix.diagonal(0, -2, -1).diag_embed() * 1e-9
+    weights = torch.linalg.solve(matrix + lift, torch.ones_like(matrix[..., :1])).mT
+    return weights / weights.sum(-1, keepdim=True)
+
+
+def _upper_triangle(n: int, device: torch.device) -> Tensor:
+    """``triu_indices(n, n, 1).T``, which would fix ``n`` in an exported program."""
+    count, lengths = n * (n - 1) // 2, torch.arange(n - 1, -1, -1, device=device)
+    i = torch.repeat_interleave(lengths, output_size=count)
+    return torch.stack([i, torch.arange(count, device=device) + n - lengths.cumsum(0)[i]], 1)
 
 
 def _statistics(returns: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -76,7 +117,7 @@ def _statistics(returns: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     size = products.diagonal(0, 2, 3).clamp(min=1e-12).rsqrt()
     eye = torch.eye(n, device=returns.device)
     correlations = products * size[..., None] * size[..., None, :] * (1 - eye) + eye
-    together = (correlations.sum(3) - 1) / max(n - 1, 1)  # [B, H - 1, n]
+    together = (correlations.sum(3) - 1) / torch.sym_max(n - 1, 1)  # [B, H - 1, n]
 
     # Shrink towards equal correlations: more for many assets, and for few effective days.
     equal = together.mean(2).clamp(0, 0.95)[..., None, None] * (1 - eye) + eye

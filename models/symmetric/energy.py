@@ -1,100 +1,73 @@
-"""The task of predicting molecules' energies."""
+"""A molecule's energy as ``d'Wd``, with ``d`` all ones and the atoms on the diagonal.
 
-from __future__ import annotations
+Shapes are those of ``model.py``. A node's features are its element, one-hot, and then any
+descriptors of its surroundings. A pair's one feature is its distance in angstrom.
+"""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import dataclass
 
-from pydantic import Field
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from scatterzoo.core.errors import UserError
-from scatterzoo.core.settings import Count
-from scatterzoo.core.task import Task
-from scatterzoo.data.matrices.geometry import Geometry
-from scatterzoo.data.matrices.ragged import Matrices, chunks
-from scatterzoo.data.matrices.xyz import Molecule, as_molecules, read_molecules
-from scatterzoo.models.symmetric import figures
-from scatterzoo.models.symmetric.atoms import EnergyNetwork
-from scatterzoo.models.symmetric.baselines import Ridge, distance_design, element_pairs
-from scatterzoo.models.symmetric.predictions import Prediction, write_predictions
-from scatterzoo.models.symmetric.task import FormTask
+from scatterzoo.core.radial import fade, gaussians
+from scatterzoo.models.symmetric.model import RegressorConfig, SymmetricRegressor
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_MAX_ATOMS = 100_000
-_MOST_RIDGE_FEATURES = 4000  # Beyond this, the baseline would take longer than the network.
-_PREDICT_ATOMS = 10_000  # are described at a time
+_SHORTEST_BOND = 0.7  # angstrom, about that of hydrogen
 
 
-class EnergyTask(FormTask):
-    """A molecule's energy as the sum of its matrix. The baseline is ridge on pair distances."""
+@dataclass(frozen=True, kw_only=True)
+class EnergyConfig:
+    elements: tuple[str, ...]
+    cutoff: float  # angstrom; a pair's energy fades to zero there
+    descriptors: int = 0  # of an atom's surroundings
+    node_width: int = 64
+    pair_width: int = 32
+    basis: int = 32  # bumps that encode a distance
+    components: int = 192  # of the descriptors that the network sees
 
-    kind = "symmetric_energy"
-    architecture = ("node_width", "pair_width", "basis", "components")
-    model: EnergyNetwork
 
-    def __init__(
-        self,
-        *,
-        node_width: Count,
-        pair_width: Count,
-        basis: Annotated[int, Field(ge=2)],
-        components: Count,
-        elements: list[str],
-        cutoff: float,
-        surroundings: bool,
-        unit: str,
-        **common: Any,
-    ) -> None:
-        super().__init__(**common)
-        self.geometry, self.unit = Geometry(tuple(elements), cutoff, surroundings), unit
-        self.model = EnergyNetwork(self.geometry, node_width, pair_width, basis, components)
-        features = len(elements) + basis * len(elements) * (len(elements) + 1) // 2
-        self.baseline = Ridge(features, rescale=False) if features <= _MOST_RIDGE_FEATURES else None
+class EnergyNetwork(SymmetricRegressor):
+    """``w_ii`` is the energy of an atom's element, and ``2 w_ij`` that of a pair.
 
-    def inherit(self, source: Task) -> list[str]:
-        assert isinstance(source, EnergyTask)
-        if (theirs := source.geometry) != self.geometry:
-            raise UserError(
-                "The trained model describes molecules differently. Add "
-                f"'data.elements=[{','.join(theirs.elements)}]' data.cutoff={theirs.cutoff} "
-                f"data.surroundings={str(theirs.surroundings).lower()}. For other elements, train "
-                "without init_from."
+    Only the pairs see an atom's surroundings: a diagonal that saw them would explain everything
+    alone, and leave the pairs empty. ``calibration.py`` fits the buffers.
+    """
+
+    reference: Tensor  # [elements], energies fitted to the atom counts
+    projection: Tensor  # [descriptors, components]
+    centre: Tensor  # [components]
+    scale: Tensor  # [2], the usual size of what is learned on and off the diagonal
+    spread: Tensor  # [], the size of an energy's error before training: the unit of the loss
+
+    def __init__(self, config: EnergyConfig) -> None:
+        kinds, components = len(config.elements), min(config.components, config.descriptors)
+        super().__init__(
+            RegressorConfig(
+                node_features=kinds + components,
+                pair_features=config.basis,
+                node_width=config.node_width,
+                pair_width=config.pair_width,
+                diagonal=False,
             )
-        return super().inherit(source)
-
-    def design(self, batch: Matrices) -> Tensor:
-        return distance_design(batch, self.model)
-
-    def curves(self, batch: Matrices, entries: Tensor) -> Figure:
-        symbols = self.geometry.elements
-        kinds, slot, counts = element_pairs(batch, len(symbols)).unique(
-            dim=0, return_inverse=True, return_counts=True
         )
-        curves = {}
-        for k in counts.argsort(descending=True, stable=True).tolist():
-            label = "-".join(symbols[e] for e in kinds[k].flip(0)) + " distance, Å"
-            distance, energy = batch.features[slot == k, 0], 2 * entries[slot == k]
-            curves[label] = figures.Points(distance.numpy(), energy.numpy())
-        return figures.curve_figure(curves, f"pair energy {self.unit}".strip())
+        self.config, self.kinds = config, kinds
+        self.shift = nn.Parameter(torch.zeros(kinds))  # learned on top of the reference
+        self.register_buffer("reference", torch.zeros(kinds))
+        self.register_buffer("projection", torch.zeros(config.descriptors, components))
+        self.register_buffer("centre", torch.zeros(components))
+        self.register_buffer("scale", torch.ones(2))
+        self.register_buffer("spread", torch.ones(()))
 
-    def predict(self, inputs: Any) -> list[Prediction]:
-        """For an ``ase.Atoms``, a dict of ``symbols`` and ``positions``, or a list of those.
+    def entries(self, nodes: Tensor, features: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        element, descriptors = nodes[:, : self.kinds], nodes[:, self.kinds :]
+        atoms = torch.cat([2 * element, descriptors @ self.projection - self.centre], 1)
+        bumps, weight = self.encode_distances(features)
+        _, off = super().entries(atoms, 2 * bumps, pairs)
+        on = (element * (self.reference + self.scale[0] * self.shift)).sum(1)
+        return on, self.scale[1] * weight * off
 
-        Each prediction's ``form`` is the energy, in ``self.unit``.
-        """
-        return list(self._predict(as_molecules(inputs)))
-
-    def predict_file(
-        self, input: str, output: str | None, *, entries: bool = True, max_atoms: Count = _MAX_ATOMS
-    ) -> None:
-        molecules = read_molecules(input, max_atoms, "max_atoms")
-        write_predictions(output, self._predict(molecules), ["energy"], entries)
-
-    def _predict(self, molecules: Sequence[Molecule]) -> Iterator[Prediction]:
-        for molecule in molecules:  # Refuse before the first line is written.
-            self.geometry.species(molecule)
-        for ids in chunks([len(m.symbols) for m in molecules], _PREDICT_ATOMS):
-            yield from self.predictions(self.geometry.matrices([molecules[k] for k in ids]))
+    def encode_distances(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """``[P, 1]`` distances as ``[P, basis]`` bumps, and each pair's weight ``[P]``."""
+        distance, cutoff = features[:, 0], self.config.cutoff
+        bumps = gaussians(distance, self.config.basis, _SHORTEST_BOND, cutoff)
+        return bumps, fade(distance, cutoff)

@@ -6,16 +6,29 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
+
+from scatterzoo.data.matrices.layout import Layout
+from scatterzoo.data.matrices.market import Window
+from scatterzoo.data.matrices.prices import YEAR
+from scatterzoo.data.matrices.ragged import Matrices
+from scatterzoo.layers import gather_nd, quadratic_form, symmetric_from_pairs
+from scatterzoo.models.symmetric.baselines import element_pairs
+from scatterzoo.models.symmetric.covariance import CovarianceNetwork
+from scatterzoo.models.symmetric.metrics import compared_entries
+from scatterzoo.models.symmetric.model import SymmetricRegressor
+from scatterzoo.models.symmetric.predict import predict_matrices
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_ROWS = 200  # of a matrix that is drawn
+_MOST_ROWS = 200  # of a matrix that is drawn
 _MOST_LABELS, _MOST_POINTS, _MOST_CURVES = 25, 5000, 10
 _PREDICTED, _TRUE = "#1f6fb2", "#d95f02"
 
 
-class Shown(NamedTuple):
+class _Shown(NamedTuple):
     """A matrix to draw, or its first rows and columns."""
 
     name: str
@@ -24,12 +37,84 @@ class Shown(NamedTuple):
     true: np.ndarray | None
 
 
-class Points(NamedTuple):
+class _Points(NamedTuple):
     """Predicted values, and true ones if known, along one axis."""
 
     x: np.ndarray
     predicted: np.ndarray
     true: np.ndarray | None = None
+
+
+def matrices(network: SymmetricRegressor, batch: Matrices) -> Figure:
+    """The first three predicted matrices, above the true ones if those are known."""
+    shown, on_cpu = [], batch.to(torch.device("cpu"))
+    for k in range(min(len(batch), 3)):
+        one, true = on_cpu.take([k]), None
+        size = min(len(one.nodes), _MOST_ROWS)
+        if one.diagonal is not None and one.entries is not None:
+            true = _corner(torch.cat([one.diagonal, one.entries]), one.all_pairs, size)
+        (ours,) = predict_matrices(network, one.to(batch.nodes.device))
+        shown.append(_Shown(ours.name, ours.labels, _corner(ours.values, ours.pairs, size), true))
+    return _matrix_figure(shown)
+
+
+def parity(network: SymmetricRegressor, batch: Matrices) -> Figure:
+    """Predicted against true forms, and entries if those are known."""
+    assert batch.forms is not None
+    panels = {"d'Wd": (network(*batch.inputs), batch.forms)}
+    if batch.entries is not None:
+        panels["entries"] = compared_entries(network, batch)
+    return _parity_figure({k: (a.cpu().numpy(), b.cpu().numpy()) for k, (a, b) in panels.items()})
+
+
+def feature_curves(batch: Matrices, entries: Tensor, layout: Layout) -> Figure:
+    """The pairs' predicted ``entries`` against each feature."""
+    true = None if batch.entries is None else batch.entries.numpy()
+    names = [*layout.pair_features, *(f"{n}, mean of both" for n in layout.node_features)]
+    both = gather_nd(batch.nodes, batch.pairs[..., None]).mean(1)
+    axes = torch.cat([batch.features, both], 1).T.numpy()
+    points = [_Points(x, entries.numpy(), true) for x in axes]
+    return _curve_figure(dict(zip(names, points, strict=True)), "entry")
+
+
+def distance_curves(batch: Matrices, entries: Tensor, symbols: Sequence[str], unit: str) -> Figure:
+    """The energy of a pair against its distance, for the commonest pairs of elements."""
+    kinds, slot, counts = element_pairs(batch, len(symbols)).unique(
+        dim=0, return_inverse=True, return_counts=True
+    )
+    curves = {}
+    for k in counts.argsort(descending=True, stable=True).tolist():
+        label = "-".join(symbols[e] for e in kinds[k].flip(0)) + " distance, Å"
+        distance, energy = batch.features[slot == k, 0], 2 * entries[slot == k]
+        curves[label] = _Points(distance.numpy(), energy.numpy())
+    return _curve_figure(curves, f"pair energy {unit}".strip())
+
+
+def forecasts(network: CovarianceNetwork, windows: Sequence[Window]) -> dict[str, Figure]:
+    """Forecast against realised covariances, volatilities and correlations."""
+    shown, forms, correlations = [], [], []
+    for window in windows[:: len(windows) // 60 + 1]:
+        past = window.history[-YEAR:].nan_to_num()
+        after = window.future.T @ window.future / len(window.future)
+        three = torch.stack([past.T @ past, network(window.history[None])[0], after])
+        forms.append(quadratic_form(three[1:, None], window.portfolios).cpu())
+        corner = three[:, :_MOST_ROWS, :_MOST_ROWS].cpu()
+        shown.append(_Shown(window.date, window.assets.tolist(), *(YEAR * corner[1:]).numpy()))
+        size = corner.diagonal(0, 1, 2).clamp(min=1e-20).rsqrt()
+        i, j = torch.triu_indices(size.shape[1], size.shape[1], 1)
+        correlations.append(corner[:, i, j] * size[:, i] * size[:, j])
+    forecast, realised = 100 * np.sqrt(YEAR * torch.cat(forms, 1).clamp(min=1e-12).numpy())
+    curve = {"last year's correlation": _Points(*torch.cat(correlations, 1).numpy())}
+    return {
+        "Yearly covariances": _matrix_figure(shown[:: -(-len(shown) // 3)], "realised"),
+        "Parity": _parity_figure({"yearly volatility, %": (forecast, realised)}, log=True),
+        "Pair curve": _curve_figure(curve, "next month's correlation"),
+    }
+
+
+def _corner(values: Tensor, pairs: Tensor, size: int) -> np.ndarray:
+    inside = (pairs < size).all(1)
+    return symmetric_from_pairs(values[inside], pairs[inside], size).numpy()
 
 
 def _panels(rows: int, columns: int, side: float) -> tuple[Figure, np.ndarray]:
@@ -40,7 +125,7 @@ def _panels(rows: int, columns: int, side: float) -> tuple[Figure, np.ndarray]:
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
-def matrix_figure(shown: Sequence[Shown], truth: str = "true") -> Figure:
+def _matrix_figure(shown: Sequence[_Shown], truth: str = "true") -> Figure:
     """Each predicted matrix above the true one, on a colour scale that fits the pairs."""
     figure, grid = _panels(1 if shown[0].true is None else 2, len(shown), 3.4)
     for column, (name, labels, *matrices) in zip(grid.T, shown, strict=True):
@@ -56,7 +141,9 @@ def matrix_figure(shown: Sequence[Shown], truth: str = "true") -> Figure:
     return figure
 
 
-def parity_figure(panels: Mapping[str, tuple[np.ndarray, np.ndarray]], log: bool = False) -> Figure:
+def _parity_figure(
+    panels: Mapping[str, tuple[np.ndarray, np.ndarray]], log: bool = False
+) -> Figure:
     """For each title, predicted against true values."""
     from matplotlib.ticker import LogLocator
 
@@ -77,7 +164,7 @@ def parity_figure(panels: Mapping[str, tuple[np.ndarray, np.ndarray]], log: bool
     return figure
 
 
-def curve_figure(curves: Mapping[str, Points], meaning: str) -> Figure:
+def _curve_figure(curves: Mapping[str, _Points], meaning: str) -> Figure:
     """For each axis label, the pairs' predicted entries, their mean and the true mean."""
     names = [name for name, points in curves.items() if len(points.x)][:_MOST_CURVES]
     rows = 1 if len(names) <= 5 else 2

@@ -12,9 +12,17 @@ TENSORS: dict[str, dict[str, str]] = {
     # --
     "stn": {},
     # --
-    "symmetric": {},
-    "symmetric_energy": {},
-    "symmetric_covariance": {},
+    "symmetric": {
+        "model.network.": "network.pair_network.",
+        "model.": "network.",
+        "baseline.": "baselines.linear.",
+    },
+    "symmetric_energy": {
+        "model.network.": "network.pair_network.",
+        "model.": "network.",
+        "baseline.": "baselines.linear.",
+    },
+    "symmetric_covariance": {"model.network.": "network.pair_network."},
     # --
     "keyframes": {},
     "keyframes_planted": {},

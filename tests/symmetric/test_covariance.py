@@ -14,7 +14,8 @@ from scatterzoo.core.data import seeded
 from scatterzoo.core.errors import UserError
 from scatterzoo.data.matrices.prices import read_prices
 from scatterzoo.models.symmetric.baselines import covariance_estimates
-from scatterzoo.models.symmetric.forecast import CovarianceTask, minimum_variance, qlike
+from scatterzoo.models.symmetric.covariance import minimum_variance, qlike
+from scatterzoo.models.symmetric.module import CovarianceTask
 from tests.support import assert_same_tensors
 
 DAYS = np.datetime64("2020-01-01") + np.arange(240)
@@ -41,7 +42,7 @@ def read(path, content, limit=9):
 def task():
     task = CovarianceTask(node_width=8, pair_width=8, freedom=0.2, min_variance=1)
     with torch.no_grad():
-        task.model.network.off_diagonal.weight.normal_()
+        task.network.pair_network.off_diagonal.weight.normal_()
     return task
 
 
@@ -64,7 +65,7 @@ def test_later_prices_change_neither_the_weights_nor_earlier_forecasts(train, bu
     # What is scored is what a user gets from the prices up to that day, against the days after.
     model = scatterzoo.load(runs[0])
     with model.evaluating():
-        scored = model.model(windows[0].history[None])[0]
+        scored = model.network(windows[0].history[None])[0]
     torch.testing.assert_close(
         model.predict(walk()[:first_test_row]).matrix, scored, atol=0, rtol=1e-4
     )

@@ -14,6 +14,7 @@ from ase.build import molecule
 
 import scatterzoo
 from scatterzoo.core.errors import UserError
+from scatterzoo.core.radial import fade, gaussians
 from scatterzoo.data.matrices import geometry, qm7
 from scatterzoo.data.matrices.xyz import as_molecules, read_molecules
 from scatterzoo.models.symmetric.baselines import Ridge
@@ -81,7 +82,7 @@ def test_angular_terms_match_a_loop_across_chunks(monkeypatch):
 
     def weights(centre, other):
         distance = torch.tensor(atoms.get_distance(centre, other))
-        shells = geometry.gaussians(distance, 3, 1.0, 2.7) * geometry.fade(distance, 3.6)
+        shells = gaussians(distance, 3, 1.0, 2.7) * fade(distance, 3.6)
         return np.outer([e == atoms.symbols[other] for e in HCO.elements], shells).ravel()
 
     for centre in (0, 5):
@@ -138,7 +139,7 @@ def test_other_units_and_other_elements_are_refused(shipped, command, build, tmp
             command("evaluate", "weights=energy-qm7", f"data={other}")
     task, _ = build(*Tiny.read("symmetric_energy").overrides)
     with pytest.raises(UserError, match=r"data.elements=\[H,C,N,O,S\]"):
-        task.inherit(shipped)
+        task.load_pretrained(shipped)
 
 
 def test_the_folds_test_each_molecule_once(build):

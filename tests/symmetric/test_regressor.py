@@ -10,6 +10,7 @@ import scatterzoo
 from scatterzoo.core.data import seeded
 from scatterzoo.core.errors import UserError
 from scatterzoo.data.matrices.ragged import Matrices
+from scatterzoo.models.symmetric.predict import entries_at_pairs
 
 SMALL = ("model=symmetric", "model.node_width=8", "model.pair_width=8", "data.examples=9")
 MODES = {
@@ -71,7 +72,7 @@ def test_relabelling_the_nodes_permutes_the_matrix(shaken):
 def test_all_pairs_go_through_the_network_in_one_call(shaken):
     _, task, batch = shaken
     rows = []
-    task.model.network.hidden.register_forward_hook(lambda _, x, y: rows.append(len(y)))
+    task.network.pair_network.hidden.register_forward_hook(lambda _, x, y: rows.append(len(y)))
     task.loss(batch)
     assert rows == [len(batch.pairs)]
 
@@ -89,11 +90,11 @@ def test_metrics_match_numpy(build):
     task, data = build(*SMALL)
     batch = data.batch("val", list(range(9)), seeded(0))
     with task.evaluating():
-        metrics = task.summarize(task.assess(batch, final=True))
+        metrics = task.summarize(task.evaluation_step(batch, final=True))
         compared = {
-            "": (task.model(batch), batch.forms),
+            "": (task.network(*batch.inputs), batch.forms),
             "entry_": (
-                torch.cat(task.model.entries(batch)),
+                torch.cat(entries_at_pairs(task.network, batch)),
                 torch.cat([batch.diagonal, batch.entries]),
             ),
         }
@@ -123,7 +124,7 @@ def test_fine_tuning_follows_a_change_of_units(train, build, tmp_path):
     )
     task, _ = build(*common, f"data.train={tmp_path}/b.npz")
     with torch.no_grad():
-        assert "refitted" in task.inherit(source)[0]
+        assert "refitted" in task.load_pretrained(source)[0]
     predicted = np.array([p.form for p in task.predict({"features": features})])
     assert abs(predicted - (1000 * form - 5e4)).mean() < 0.5 * 1000 * form.std()
 
