@@ -166,8 +166,10 @@ def as_prices(inputs: Any) -> Prices:
     """From an array ``[days, assets]``, oldest first, or a DataFrame with dates as its index."""
     named = hasattr(inputs, "sort_index")
     frame = inputs.sort_index() if named else inputs
+    if isinstance(frame, Tensor):
+        frame = frame.detach().cpu().double().numpy()
     try:
-        values = np.array(frame.detach().cpu() if isinstance(frame, Tensor) else frame, float)
+        values = np.array(frame, float)
     except (TypeError, ValueError) as error:
         raise UserError(f"Prices must be numbers, with any dates in the index ({error}).") from None
     if values.ndim != 2:

@@ -47,7 +47,7 @@ class CovarianceNetwork(nn.Module):
         with torch.autocast(returns.device.type, enabled=False):
             unit, nodes, correlations, logs = _statistics(returns)
             b, n = unit.shape
-            pairs = _upper_triangle(n, returns.device)  # [P, 2]
+            pairs = _pairs(n, returns.device)  # [P, 2]
             features, candidates = (
                 gather_nd(x.permute(2, 3, 0, 1), pairs).transpose(0, 1)
                 for x in (correlations, logs)
@@ -58,7 +58,8 @@ class CovarianceNetwork(nn.Module):
             )
 
             mix = 1 / _ESTIMATES + self.config.freedom * off.view_as(candidates)
-            log = symmetric_from_pairs((mix * candidates).sum(-1), pairs, n)
+            entries = (mix * candidates).sum(-1) * (pairs[:, 0] < pairs[:, 1])
+            log = symmetric_from_pairs(entries, pairs, n)
             shape = torch.linalg.matrix_exp(log + logs.diagonal(0, 2, 3).mean(1).diag_embed())
             s = unit * (on.view(b, n) / 2).exp() * shape.diagonal(0, 1, 2).rsqrt()
             return (shape + shape.mT) / 2 * (s[:, :, None] * s[:, None])
@@ -84,11 +85,12 @@ def minimum_variance(matrix: Tensor) -> Tensor:
     return weights / weights.sum(-1, keepdim=True)
 
 
-def _upper_triangle(n: int, device: torch.device) -> Tensor:
-    """``triu_indices(n, n, 1).T``, which would fix ``n`` in an exported program."""
-    count, lengths = n * (n - 1) // 2, torch.arange(n - 1, -1, -1, device=device)
-    i = torch.repeat_interleave(lengths, output_size=count)
-    return torch.stack([i, torch.arange(count, device=device) + n - lengths.cumsum(0)[i]], 1)
+def _pairs(n: int, device: torch.device) -> Tensor:
+    """Those with ``i < j``. Export cannot follow a size of ``n(n-1)/2``, so it gets all ``n^2``."""
+    if not torch.compiler.is_exporting():
+        return torch.triu_indices(n, n, 1, device=device).T
+    k = torch.arange(n * n, device=device)
+    return torch.stack([k // n, k % n], 1)
 
 
 def _statistics(returns: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

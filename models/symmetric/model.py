@@ -19,7 +19,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu, smooth_l1_loss
 
-from scatterzoo.layers import gather_nd, pair_quadratic_form
+from scatterzoo.layers import gather_nd, pair_quadratic_form, scatter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +93,7 @@ class SymmetricRegressor(nn.Module):
         values = torch.cat([on, off])  # [N + P]
         own = torch.arange(n, device=pairs.device)[:, None].expand(-1, 2)  # [N, 2], each (i, i)
         places = torch.cat([own, pairs])  # [N + P, 2]
-        matrix = torch.repeat_interleave(sizes, output_size=n)[places[:, 0]]  # [N + P]
+        matrix = matrix_of_nodes(sizes, n)[places[:, 0]]  # [N + P]
         d = values.new_ones(1, n) if d is None else d
         return pair_quadratic_form(values, places, d, batch=matrix, batch_size=sizes.shape[0])
 
@@ -111,6 +111,11 @@ def form_loss(
     if huber is None:
         return error.square().mean()
     return smooth_l1_loss(error, torch.zeros_like(error), beta=huber)
+
+
+def matrix_of_nodes(sizes: Tensor, nodes: int) -> Tensor:
+    """``[N]``, the matrix that each node is in: the number of those that end before it."""
+    return scatter(torch.ones_like(sizes), sizes.cumsum(0), 0, nodes + 1).cumsum(0)[:-1]
 
 
 def _near_zero(layer: nn.Linear) -> nn.Linear:

@@ -83,7 +83,7 @@ def predict_covariance(network: CovarianceNetwork, prices: Prices, portfolios: A
 
 
 def _dense(network: SquareRegressor, batch: Matrices) -> Iterator[Tensor]:
-    return network.matrices(batch.nodes, batch.features, batch.pairs, batch.sizes.tolist())
+    return network.matrices(batch.nodes, batch.features, batch.pairs, batch.sizes)
 
 
 def _triangle(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,15 +3,15 @@
 Shapes are those of ``model.py``. ``calibration.py`` fits the buffers.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Iterator
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from scatterzoo.layers import gather_nd, scatter, symmetric_from_pairs
-from scatterzoo.models.symmetric.model import RegressorConfig, SymmetricRegressor
+from scatterzoo.models.symmetric.model import RegressorConfig, SymmetricRegressor, matrix_of_nodes
 
 _MARGIN = 1e-3  # keeps a positive definite matrix so after rounding
 
@@ -81,24 +81,24 @@ class SquareRegressor(ScaledRegressor):
         across = off[:, None, None] * gather_nd(d, pairs.flip(1)[..., None])  # [P, 2, K]
         product = on[:, None] * d + _row_sums(across, pairs, n)  # A d
         terms = product.square() + self._lift(on, off, pairs)[:, None] * d.square()
-        return scatter(terms, torch.repeat_interleave(sizes, output_size=n), 0, sizes.shape[0]).T
+        return scatter(terms, matrix_of_nodes(sizes, n), 0, sizes.shape[0]).T
 
     def matrices(
-        self, nodes: Tensor, features: Tensor, pairs: Tensor, sizes: Sequence[int]
+        self, nodes: Tensor, features: Tensor, pairs: Tensor, sizes: Tensor
     ) -> Iterator[Tensor]:
         """Each dense ``W``. The pairs must be listed matrix by matrix."""
         on, off = self._root(nodes, features, pairs)
-        lift, ends = self._lift(on, off, pairs), [0, *accumulate(sizes)]
-        owner = torch.bucketize(pairs[:, 0].contiguous(), pairs.new_tensor(ends[1:]), right=True)
+        lift, owner = self._lift(on, off, pairs), matrix_of_nodes(sizes, len(nodes))[pairs[:, 0]]
         counts = owner.bincount(minlength=len(sizes)).tolist()
-        parts = zip(pairwise(ends), off.split(counts), pairs.split(counts), strict=True)
+        spans = pairwise([0, *sizes.cumsum(0).tolist()])
+        parts = zip(spans, off.split(counts), pairs.split(counts), strict=True)
         for (start, stop), values, own in parts:
             root = symmetric_from_pairs(values, own - start, stop - start) + on[start:stop].diag()
             yield root @ root + lift[start:stop].diag()
 
     def entries(self, nodes: Tensor, features: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
         """``W`` on the diagonal and at the pairs. For many matrices, ``matrices`` is cheaper."""
-        (matrix,) = self.matrices(nodes, features, pairs, [len(nodes)])
+        (matrix,) = self.matrices(nodes, features, pairs, pairs.new_tensor([len(nodes)]))
         return matrix.diagonal(), gather_nd(matrix, pairs)
 
     def _root(self, nodes: Tensor, features: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:

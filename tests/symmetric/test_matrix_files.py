@@ -11,7 +11,7 @@ import torch
 
 from scatterzoo.core.errors import UserError
 from scatterzoo.data.matrices.arrays import from_arrays
-from scatterzoo.data.matrices.files import read_matrices
+from scatterzoo.data.matrices.files import MatrixFiles, read_matrices
 from scatterzoo.data.matrices.layout import Columns
 
 TABLE = """matrix,i,j,gap,mass,entry,d_i,d_j
@@ -171,3 +171,18 @@ def test_splits_are_apart_whatever_the_order_of_the_file(build, tmp_path):
         found.append([data.matrices(split).names.tolist() for split in ("train", "val", "test")])
     assert found[0] == found[1]
     assert sorted(int(name) for split in found[0] for name in split) == names.tolist()
+
+
+@pytest.mark.parametrize(
+    ("settings", "val", "test"),
+    [({}, [25, 36, 35], [6, 34, 14, 4]), ({"fold": 8, "seed": 3}, [20, 8, 10], [35, 14, 36])],
+)
+def test_the_splits_keep_their_members(settings, val, test):
+    data = MatrixFiles(**settings)
+    assert [data.members(range(37), split).tolist() for split in ("val", "test")] == [val, test]
+
+
+@pytest.mark.parametrize(("count", "fold"), [(2, 0), (5, 7)])
+def test_too_few_to_split_are_refused(count, fold):
+    with pytest.raises(UserError, match=f"has {count} examples, too few"):
+        MatrixFiles(fold=fold).members(range(count), "train")
