@@ -104,7 +104,7 @@ def as_labelled_molecules(examples: Examples, target: str, limit: int) -> list[M
 def _batch_of_one(example: Any, where: str) -> dict[str, np.ndarray]:
     if not isinstance(example, Mapping):
         raise UserError(f"{where} must be a dict of arrays, not {type(example).__name__}.")
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for key, value in example.items():
         if key not in _SHAPES:
             raise UserError(f"{where} has an unknown array {key!r}. {nearest(key, _SHAPES)}")
@@ -115,7 +115,7 @@ def _batch_of_one(example: Any, where: str) -> dict[str, np.ndarray]:
         if array.ndim not in _SHAPES[key]:
             shapes = " or ".join(_SHAPES[key].values())
             raise UserError(f"{where}: {key} must have shape {shapes}, not {list(array.shape)}.")
-        arrays[_PLURALS.get(key, key)] = array[None]
+        arrays[_PLURALS.get(key) or key] = array[None]
     return arrays
 
 
@@ -137,7 +137,7 @@ def _cell(value: Any) -> str:
     value = _plain(value)
     if isinstance(value, str):
         return value
-    # pandas turns whole numbers into floats beside a gap, and node 1 must stay node 1.0.
+    # pandas turns whole numbers into floats beside a gap, but 1 and 1.0 must name one node.
     if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()):
         return str(int(value))
     return "" if (text := str(value)) in ("None", "nan", "<NA>", "NaT") else text

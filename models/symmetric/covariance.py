@@ -58,7 +58,7 @@ class CovarianceNetwork(nn.Module):
             )
 
             mix = 1 / _ESTIMATES + self.config.freedom * off.view_as(candidates)
-            entries = (mix * candidates).sum(-1) * (pairs[:, 0] < pairs[:, 1])
+            entries = (mix * candidates).sum(-1) * (pairs[:, 0] < pairs[:, 1])  # each pair once
             log = symmetric_from_pairs(entries, pairs, n)
             shape = torch.linalg.matrix_exp(log + logs.diagonal(0, 2, 3).mean(1).diag_embed())
             s = unit * (on.view(b, n) / 2).exp() * shape.diagonal(0, 1, 2).rsqrt()
@@ -119,7 +119,7 @@ def _statistics(returns: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     size = products.diagonal(0, 2, 3).clamp(min=1e-12).rsqrt()
     eye = torch.eye(n, device=returns.device)
     correlations = products * size[..., None] * size[..., None, :] * (1 - eye) + eye
-    together = (correlations.sum(3) - 1) / torch.sym_max(n - 1, 1)  # [B, H - 1, n]
+    together = (correlations.sum(3) - 1) / (1 - eye).sum(1).clamp(min=1)  # [B, H - 1, n]
 
     # Shrink towards equal correlations: more for many assets, and for few effective days.
     equal = together.mean(2).clamp(0, 0.95)[..., None, None] * (1 - eye) + eye
