@@ -8,6 +8,5 @@ view: null
 zoom: 1.0
 steps: 1
 batch_norm: false
-dropout: 0.0
 label_smoothing: 0.0
 localiser_rate: 1.0

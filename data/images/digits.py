@@ -17,6 +17,7 @@ from scatterzoo.core.data import Split, seeded
 from scatterzoo.core.download import fetch_file
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.settings import Count, NonNegative
+from scatterzoo.core.splits import hold_out, shuffled
 from scatterzoo.data.images.base import ImageBatch, ImageData
 from scatterzoo.data.images.distortions import CANVAS, DIGIT, Distortion, add_clutter, distort
 
@@ -29,13 +30,18 @@ class DistortedDigits(ImageData):
     """Training digits get a new distortion each time; the others, one that ``seed`` fixes.
 
     Args:
-        distortion: Which of the paper's distortions to apply.
+        distortion: Which of the paper's distortions to apply: r, rts, p, e, tc or none.
         digits: Digits in an example, one a channel. The label is their sum.
         wobble: Pixels of smooth random bending added to training digits, against overfitting.
     """
 
     def __init__(
-        self, *, distortion: Distortion, digits: Count, wobble: NonNegative, **common: Any
+        self,
+        *,
+        distortion: Distortion = "rts",
+        digits: Count = 1,
+        wobble: NonNegative = 0.0,
+        **common: Any,
     ) -> None:
         super().__init__(**common)
         self.distortion: Distortion = distortion
@@ -47,22 +53,22 @@ class DistortedDigits(ImageData):
     def _read(self, split: Split) -> Digits:
         """A split's undistorted digits."""
 
-    def learn_facts(self) -> dict[str, Any]:
+    def learn_metadata(self) -> dict[str, Any]:
         classes = [str(value) for value in range(9 * self.digits + 1)]
         return {"classes": classes, "channels": self.digits, "size": [CANVAS[self.distortion]] * 2}
 
-    def use_facts(self, facts: dict[str, Any]) -> None:
-        if facts != (own := self.learn_facts()):
+    def use_metadata(self, metadata: dict[str, Any]) -> None:
+        if metadata != (own := self.learn_metadata()):
             theirs, ours = (
-                "{}x{}x{} images".format(f["channels"], *f["size"])
-                + f" in classes {f['classes'][0]} to {f['classes'][-1]}"
-                for f in (facts, own)
+                "{}x{}x{} images".format(m["channels"], *m["size"])
+                + f" in classes {m['classes'][0]} to {m['classes'][-1]}"
+                for m in (metadata, own)
             )
             raise UserError(
                 f"The model takes {theirs}, but data.distortion={self.distortion} with "
                 f"data.digits={self.digits} makes {ours}. Fine-tune it with init_from=."
             )
-        super().use_facts(facts)
+        super().use_metadata(metadata)
 
     def size(self, split: Split) -> int:
         return super().size(split) if self.folders[split] else len(self._digits(split)[1])
@@ -78,7 +84,7 @@ class DistortedDigits(ImageData):
             torch.stack([block.labels[row] for block, row in rows]),
         )
 
-    def _files(self, split: Split) -> None:
+    def _examples(self, split: Split) -> None:
         return None
 
     def _digits(self, split: Split) -> Digits:
@@ -112,7 +118,7 @@ class Mnist(DistortedDigits):
 
     kind = "mnist"
 
-    def __init__(self, *, val_size: Count, **common: Any) -> None:
+    def __init__(self, *, val_size: Count = 3000, **common: Any) -> None:
         super().__init__(**common)
         self.val_size = val_size
 
@@ -122,8 +128,8 @@ class Mnist(DistortedDigits):
         images, values = self._training_part
         if self.val_size >= len(values):
             raise UserError(f"data.val_size={self.val_size} must be below {len(values)}.")
-        order = torch.randperm(len(values), generator=seeded(self.seed, "split"))
-        chosen = order[: self.val_size] if split == "val" else order[self.val_size :]
+        order = shuffled(len(values), self.seed, "split")
+        chosen = hold_out(order, {"val": self.val_size}, "digits")[split]
         return images[chosen], values[chosen]
 
     @cached_property
@@ -190,7 +196,12 @@ class DrawnDigits(DistortedDigits):
     kind = "drawn_digits"
 
     def __init__(
-        self, *, train_size: Count, val_size: Count, test_size: Count, **common: Any
+        self,
+        *,
+        train_size: Count = 20000,
+        val_size: Count = 1000,
+        test_size: Count = 2000,
+        **common: Any,
     ) -> None:
         super().__init__(**common)
         self.sizes = {"train": train_size, "val": val_size, "test": test_size}

@@ -35,6 +35,11 @@ class Placement(NamedTuple):
         )
 
 
+def rescale(coords: Tensor, matrix: Tensor) -> Tensor:
+    """Positions [..., 2] through a ``Placement``'s matrix."""
+    return coords * matrix.diagonal()[:2] + matrix[:2, 2]
+
+
 def fit(image: Tensor, channels: int, size: tuple[int, int]) -> tuple[Tensor, Placement]:
     """Resize [C, H, W] to fit ``size`` without stretching, and pad it with its own background.
 

@@ -4,6 +4,7 @@ import io
 import os
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,9 +17,12 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from scatterzoo.core.errors import UserError
+from scatterzoo.core.streams import binary_input
 
 Source = Path | io.BytesIO
 _Read = TypeVar("_Read")
+
+MAX_MEGAPIXELS = 250  # the usual limit on one file
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 # HEIC is listed so that a phone's photos are named as unreadable, and not passed over.
@@ -26,11 +30,6 @@ _SUFFIX = re.compile(r"\.(png|jpe?g|jfif|tiff?|webp|bmp|gif|p[pgbn]m|avif|jp2|he
 _JUNK = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
 _GREY = ("1", "L", "LA", "La", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _LIGHT = 0.75  # A drawing this light would vanish on white.
-
-
-class Example(NamedTuple):
-    path: Path
-    label: str
 
 
 class Header(NamedTuple):
@@ -73,21 +72,39 @@ def list_files(folder: Path) -> tuple[list[Path], list[Path]]:
     return images, others
 
 
-def list_classes(folder: Path, key: str) -> tuple[list[Example], list[Path]]:
-    """The images under ``folder/CLASS/``, and the files left out. ``key`` names the setting."""
+def find_images(place: str) -> tuple[Sequence[Source], list[str]]:
+    """The images of a file, a folder or ``-`` for standard input, and what to call each."""
+    source = binary_input(place)
+    if not isinstance(source, Path):
+        return [source], ["stdin"]
+    if not source.is_dir():
+        return [source], [source.name]
+    images, others = list_files(source)
+    if not images:
+        raise UserError(f"{place} holds no images, such as .png or .jpg files.")
+    if others:
+        warnings.warn(f"Left out what is no image: {name_some(others)}", stacklevel=1)
+    return images, [image.relative_to(source).as_posix() for image in images]
+
+
+def list_classes(folder: Path, key: str) -> tuple[list[tuple[Path, str]], list[Path]]:
+    """Each image under ``folder/CLASS/`` with its class, and the files left out.
+
+    ``key`` names the setting.
+    """
     layout = "It should hold a folder for each class, with that class's images in it."
     if not folder.is_dir():
         problem = "is not a folder" if folder.exists() else "does not exist"
         raise UserError(f"{key}={folder} {problem}. {layout}")
     images, others = list_files(folder)
     examples = [  # macOS spells accents in names differently from other systems.
-        Example(path, unicodedata.normalize("NFC", path.relative_to(folder).parts[0]))
+        (path, unicodedata.normalize("NFC", path.relative_to(folder).parts[0]))
         for path in images
         if path.parent != folder
     ]
     if not examples:
         raise UserError(f"{key}={folder} has no images in folders. {layout}")
-    labels = {example.label.lower() for example in examples}
+    labels = {label.lower() for _, label in examples}
     if "train" in labels and labels <= {"train", "val", "valid", "validation", "test"}:
         raise UserError(
             f"{key}={folder} holds splits, not classes. Give each of its folders to its own "

@@ -8,14 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from scatterzoo.core.errors import UserError
-
 _LAYER = re.compile(r"(conv|same)([1-9]\d*)x([1-9]\d*)|(dense|pool|shrink|halve|fold)([1-9]\d*)")
 _LEGEND = (
     "convNxK (N filters of side K), sameNxK (the same, padded), denseN, poolK (maximum), "
     "shrinkN (average down to N pixels on the longer side), halveN (average 2x2 blocks, if it is "
     "longer than N), foldK (KxK blocks into channels)"
 )
+
+
+class LayerError(ValueError):
+    """A line of layers that cannot be built. The message starts with the stack's name."""
 
 
 class Stack(nn.Sequential):
@@ -28,10 +30,10 @@ class Stack(nn.Sequential):
         channels, *size = shape
         for word in layers.split():
             if not (match := _LAYER.fullmatch(word)):
-                raise UserError(f"{name} has an unknown layer {word!r}. Choose from: {_LEGEND}.")
+                raise LayerError(f"{name} has an unknown layer {word!r}. Choose from: {_LEGEND}.")
             kind, n, k = match[1] or match[4], int(match[2] or match[5]), int(match[3] or 1)
             if not size and kind != "dense":
-                raise UserError(f"{name} has {word} after a dense layer, where no image is left.")
+                raise LayerError(f"{name} has {word} after a dense layer, where no image is left.")
             if kind == "dense":
                 inputs = channels * math.prod(size)
                 self.extend([nn.Flatten(), nn.Linear(inputs, n, bias=not batch_norm)])
@@ -40,9 +42,9 @@ class Stack(nn.Sequential):
             elif kind in ("conv", "same"):
                 padding = k // 2 if kind == "same" else 0
                 if min(size) + 2 * padding < k:
-                    raise UserError(
+                    raise LayerError(
                         f"{name} has only {size[0]}x{size[1]} pixels left for {word}. Use "
-                        f"same{n}x{k} or fewer layers, or a larger model.view or data.size."
+                        f"same{n}x{k} or fewer layers, or a larger view or image size."
                     )
                 self.append(nn.Conv2d(channels, n, k, padding=padding, bias=not batch_norm))
                 self.extend([_BatchNorm(n), nn.ReLU()] if batch_norm else [nn.ReLU()])
@@ -72,11 +74,17 @@ class _Shrink(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # Averaging is linear and separable: two small products beat the pooling kernels on a CPU.
-        rows, columns = (
-            F.adaptive_avg_pool1d(torch.eye(old, device=x.device, dtype=x.dtype), new)
-            for old, new in zip(x.shape[2:], self.size, strict=True)
-        )
+        rows = self._averages(x.shape[2], self.size[0], x)
+        columns = self._averages(x.shape[3], self.size[1], x)
         return ((x @ columns).mT @ rows).mT
+
+    @staticmethod
+    def _averages(old: int, new: int, like: Tensor) -> Tensor:
+        """[old, new]: adaptive pooling, in which a cell averages every pixel that it overlaps."""
+        pixel = torch.arange(old, device=like.device)[:, None]
+        cell = torch.arange(new, device=like.device)
+        overlaps = ((pixel + 1) * new > cell * old) & (pixel * new < (cell + 1) * old)
+        return overlaps.to(like.dtype) / overlaps.sum(0)
 
 
 class _Fold(nn.Module):
@@ -99,6 +107,6 @@ class _BatchNorm(nn.BatchNorm1d):
         pass
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.numel() == self.num_features:
+        if self.training and x.numel() == self.num_features:
             return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias)
         return super().forward(x)

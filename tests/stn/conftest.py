@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from scatterzoo.models.stn.task import SpatialTransformerTask
+from scatterzoo.models.stn.module import SpatialTransformerTask
 
 
 @pytest.fixture(scope="session")

@@ -88,9 +88,9 @@ def test_addition_labels_are_the_sums_of_the_channels(build):
 
 
 def test_a_model_for_another_canvas_is_refused(build):
-    facts = build(*SMALL)[1].facts
+    metadata = build(*SMALL)[1].model_metadata
     with pytest.raises(UserError, match="takes 1x42x42.*data.distortion=r .*makes 1x28x28"):
-        build(*SMALL, "data.distortion=r")[1].use_facts(facts)
+        build(*SMALL, "data.distortion=r")[1].use_metadata(metadata)
 
 
 def write_idx(folder, name, values, packed):

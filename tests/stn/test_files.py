@@ -139,7 +139,7 @@ def folder_data(build, bars):
 
 def test_a_folder_is_split_class_by_class_and_by_the_data_seed_alone(folder_data):
     data = folder_data()
-    assert data.facts == {"classes": ["lying", "standing"], "channels": 3, "size": [8, 16]}
+    assert data.model_metadata == {"classes": ["lying", "standing"], "channels": 3, "size": [8, 16]}
     splits = [names(data, split) for split in ("train", "val", "test")]
     assert [len(split) for split in splits] == [20, 2, 2] and len(set().union(*splits)) == 24
     assert data.batch("test", [0, 1], seeded(0)).labels.tolist() == [0, 1]
@@ -166,7 +166,7 @@ def test_clutter_in_a_folder_is_left_out_and_noted(folder_data, bars):
         (bars / name).write_text("x")
     shutil.copytree(bars / "standing", bars / unicodedata.normalize("NFD", "é") / "deeper")
     data = folder_data()
-    assert data.facts["classes"] == ["lying", "standing", "é"]
+    assert data.model_metadata["classes"] == ["lying", "standing", "é"]
     assert len(data.notes()) == 1 and data.notes()[0].endswith("notes.txt")
 
 

@@ -89,16 +89,16 @@ def test_drifting_off_the_image_warns_once_during_training(make_task):
     batch = ImageBatch(torch.rand(4, 1, 12, 16), torch.zeros(4).long())
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert task.summarize(task.assess(batch, final=False))["off_image"] == 0
+        assert task.summarize(task.evaluation_step(batch, final=False))["off_image"] == 0
         regressor(task).bias.data[0, 2] = 5
         with pytest.warns(UserWarning, match="drifted off the image.*100%.*model.localiser_rate"):
-            task.assess(batch, final=False)
-        assert task.summarize(task.assess(batch, final=False))["off_image"] == 1
+            task.evaluation_step(batch, final=False)
+        assert task.summarize(task.evaluation_step(batch, final=False))["off_image"] == 1
 
 
 def test_a_run_that_drifts_says_so_before_it_is_validated(train, monkeypatch, capsys):
     monkeypatch.setattr("scatterzoo.app.report.Report.write", lambda *_, **__: None)
-    monkeypatch.setattr("scatterzoo.models.stn.task._CHECK_EVERY", 2)
+    monkeypatch.setattr("scatterzoo.models.stn.module._CHECK_EVERY", 2)
     small = ["data.train_size=20", "data.val_size=4", "data.batch_size=8", "test=false"]
     train("model=stn", *small, "trainer.max_steps=6", "model.localiser_rate=1000")
     assert re.search(r"off the image: at step [135],", capsys.readouterr().err)
@@ -106,7 +106,7 @@ def test_a_run_that_drifts_says_so_before_it_is_validated(train, monkeypatch, ca
 
 def test_only_the_localisers_learn_more_slowly(make_task):
     task = make_task()
-    rates = {name: task.rate_scale(name) for name, _ in task.named_parameters()}
+    rates = {name: task.lr_multiplier(name) for name, _ in task.named_parameters()}
     assert all((rate == 0.1) == ("localiser" in n or "regressor" in n) for n, rate in rates.items())
 
 
@@ -114,7 +114,7 @@ def test_fine_tuning_matches_classes_by_name(make_task):
     source, task = make_task(), make_task(classes=["c", "new", "a"])
     fresh = task.network.head.weight[1].clone()
     with torch.no_grad():
-        assert task.inherit(source) == ["network.head starts afresh for 1 of 3 classes"]
+        assert task.load_pretrained(source) == ["network.head starts afresh for 1 of 3 classes"]
     assert torch.equal(task.network.head.weight[[0, 2]], source.network.head.weight[[2, 0]])
     assert torch.equal(task.network.head.weight[1], fresh)
 
@@ -137,13 +137,13 @@ def test_the_papers_networks_fit_every_canvas(build, model, distortion):
     "text", ["", "fold2 same3x2 pool3", "halve4 conv2x3 dense5", "shrink5 fold3"]
 )
 def test_a_stack_knows_its_own_width(text):
-    stack = Stack(text, (2, 9, 14), True, "model.classifier")
+    stack = Stack(text, (2, 9, 14), True, "classifier")
     assert stack(torch.rand(3, 2, 9, 14)).shape == (3, stack.features)
 
 
 def test_shrinking_averages():
     x = torch.rand(3, 2, 10, 25)
-    found = Stack("shrink10", (2, 10, 25), False, "model.localiser")(x)
+    found = Stack("shrink10", (2, 10, 25), False, "localiser")(x)
     torch.testing.assert_close(found, F.adaptive_avg_pool2d(x, (4, 10)).flatten(1))
 
 

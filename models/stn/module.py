@@ -6,27 +6,47 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from scatterzoo import layers
 from scatterzoo.core.data import Data, seeded
+from scatterzoo.core.errors import UserError
 from scatterzoo.core.settings import Count, NonNegative, Positive, Share, UserPath
 from scatterzoo.core.task import History, Result, Task, mean_of
 from scatterzoo.data.images.base import ImageBatch
 from scatterzoo.data.images.pixels import background
-from scatterzoo.models.stn.network import Output, SpatialTransformerNetwork, Transform
-from scatterzoo.models.stn.prediction import Prediction, predict_files, predict_values
+from scatterzoo.data.images.reading import MAX_MEGAPIXELS
+from scatterzoo.models.stn import metrics, model
+from scatterzoo.models.stn.extended import Config, ExtendedNetwork, Transform
+from scatterzoo.models.stn.model import Output
+from scatterzoo.models.stn.predict import Prediction, predict_files, predict_values
+from scatterzoo.models.stn.stack import LayerError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ADRIFT = 0.75  # the share of a view's samples off the image at which to warn
-_CHECK_EVERY = 25  # steps, since the check waits for the device
+_CHECK_EVERY = 25  # steps, since the check takes a forward pass and waits for the device
 _SHOWN = 8  # examples in the report
 
 
 class SpatialTransformerTask(Task):
-    """Image classification. ``configs/model/stn.yaml`` explains the arguments."""
+    """Image classification by a localiser that predicts a transform, and a classifier of the view.
+
+    Args:
+        transform: The family of transforms. With ``none`` the view is the whole image.
+        localiser, classifier: Layers in order: convNxK (N filters of side K), sameNxK (padded),
+            denseN, poolK (maximum), shrinkN (average down to N pixels on the longer side), halveN
+            (average 2x2 blocks, if it is longer than N), foldK (KxK blocks into channels).
+        view: The longer side of what the classifier sees. None is the image's own size.
+        zoom: The magnification of the view before training. 1 is the whole image.
+        steps: Localisers in a row, each refining the view of the one before.
+        heads: Transformers in parallel, whose views are stacked as channels.
+        per_channel: Look at and transform each channel by itself.
+        batch_norm: Normalise after each layer with weights.
+        dropout: Before the last layer.
+        label_smoothing: The share of each target that is spread over all classes.
+        localiser_rate: The localiser's learning rate, as a share of the classifier's.
+        classes, channels, size: The data's metadata.
+    """
 
     kind = "stn"
     architecture = (
@@ -40,24 +60,25 @@ class SpatialTransformerTask(Task):
         "per_channel",
         "batch_norm",
     )
+    not_pretrained = ("usual_background", "network.head.")
 
     usual_background: Tensor
 
     def __init__(
         self,
         *,
-        transform: Transform,
-        localiser: str,
-        classifier: str,
-        view: Count | None,
-        zoom: Positive,
-        steps: Count,
-        heads: Count,
-        per_channel: bool,
-        batch_norm: bool,
-        dropout: Share,
-        label_smoothing: Share,
-        localiser_rate: NonNegative,
+        transform: Transform = Config.transform,
+        localiser: str = Config.localiser,
+        classifier: str = Config.classifier,
+        view: Count | None = Config.view,
+        zoom: Positive = Config.zoom,
+        steps: Count = Config.steps,
+        heads: Count = Config.heads,
+        per_channel: bool = Config.per_channel,
+        batch_norm: bool = Config.batch_norm,
+        dropout: Share = Config.dropout,
+        label_smoothing: Share = 0.1,
+        localiser_rate: NonNegative = 0.1,
         classes: list[str],
         channels: Count,
         size: tuple[Count, Count],
@@ -65,9 +86,7 @@ class SpatialTransformerTask(Task):
         super().__init__()
         self.classes, self.channels, self.size = classes, channels, size
         self.label_smoothing, self.localiser_rate = label_smoothing, localiser_rate
-        self.network = SpatialTransformerNetwork(
-            (channels, *size),
-            len(classes),
+        config = Config(
             transform=transform,
             localiser=localiser,
             classifier=classifier,
@@ -79,6 +98,10 @@ class SpatialTransformerTask(Task):
             batch_norm=batch_norm,
             dropout=dropout,
         )
+        try:
+            self.network = ExtendedNetwork((channels, *size), classes, config)
+        except LayerError as error:
+            raise UserError(f"model.{error}") from None
         self.register_buffer("usual_background", torch.tensor([0.0, 1.0]))  # darkest, lightest
         self._warned = False
 
@@ -93,18 +116,15 @@ class SpatialTransformerTask(Task):
         self.network.deviation.copy_(images.std().clamp(min=1e-3))
         self.usual_background.copy_(torch.stack(background(images).mean(1).aminmax()))
 
-    def rate_scale(self, name: str) -> float:
+    def lr_multiplier(self, name: str) -> float:
         return self.localiser_rate if name.startswith("network.transformers.") else 1.0
 
-    def inherit(self, source: Task) -> list[str]:
-        """Matches the output's rows by class name, and keeps what is known of the new data."""
+    @torch.no_grad()
+    def load_pretrained(self, source: Task) -> list[str]:
+        """Matches the output's rows by class name."""
         assert isinstance(source, SpatialTransformerTask)
+        notes = super().load_pretrained(source)
         head, theirs = self.network.head, source.network.head
-        own = (self.usual_background, head.weight, head.bias)
-        fresh = [tensor.clone() for tensor in own]
-        notes = [note for note in super().inherit(source) if not note.startswith("network.head.")]
-        for tensor, value in zip(own, fresh, strict=True):
-            tensor.copy_(value)
         known = {name: row for row, name in enumerate(source.classes)}
         shared = [(row, known[name]) for row, name in enumerate(self.classes) if name in known]
         if head.in_features != theirs.in_features:
@@ -116,29 +136,18 @@ class SpatialTransformerTask(Task):
         return notes
 
     def loss(self, batch: ImageBatch) -> dict[str, Tensor]:
-        output = self(batch.images)
-        if not torch.compiler.is_compiling() and self.global_step % _CHECK_EVERY == 1:
-            self._warn_if_adrift(self._off_image(output))
-        logits = output.logits.float()
-        return {"loss": F.cross_entropy(logits, batch.labels, label_smoothing=self.label_smoothing)}
+        return {"loss": model.loss(self(batch.images).logits, batch.labels, self.label_smoothing)}
 
-    def assess(self, batch: ImageBatch, *, final: bool) -> list[Result]:
+    def on_train_batch_end(self, outputs: Any, batch: ImageBatch, batch_idx: int) -> None:
+        if self.global_step % _CHECK_EVERY == 1:
+            with self.evaluating():
+                self._warn_if_adrift(self(batch.images), batch)
+
+    def evaluation_step(self, batch: ImageBatch, *, final: bool) -> list[Result]:
         output = self(batch.images)
-        off_image = self._off_image(output)
         if not final:
-            self._warn_if_adrift(off_image)
-        confidence, predicted = output.logits.softmax(1).max(1)
-        nll = F.cross_entropy(output.logits, batch.labels, reduction="none")
-        columns = {
-            **({"file": batch.names} if batch.names else {}),
-            "label": [self.classes[i] for i in batch.labels.tolist()],
-            "prediction": [self.classes[i] for i in predicted.tolist()],
-            "confidence": confidence.tolist(),
-            "error": (predicted != batch.labels).int().tolist(),
-            "nll": nll.tolist(),
-            "off_image": off_image.mean(1).tolist(),
-        }
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+            self._warn_if_adrift(output, batch)
+        return metrics.results(output, batch, self.classes)
 
     def summarize(self, results: Sequence[Result]) -> dict[str, float]:
         return mean_of(results, "error", "nll", "off_image")
@@ -158,7 +167,7 @@ class SpatialTransformerTask(Task):
         *,
         straightened: UserPath | None = None,
         invert: bool = False,
-        max_megapixels: Positive = 250,
+        max_megapixels: Positive = MAX_MEGAPIXELS,
     ) -> None:
         """Classify an image or a folder of them. ``straightened`` is a folder for their views."""
         predict_files(self, input, output, straightened, invert, max_megapixels)
@@ -176,17 +185,13 @@ class SpatialTransformerTask(Task):
         )
         views = draw_views(images, output.outlines.cpu(), output.views, truth, guesses)
         figures = {"Where it looks, and what the classifier sees": views}
-        if self.network.transformers and history:
+        if self.network.config.transform != "none" and history:
             figures["The sampled region during training"] = draw_training(images, history)
         return figures
 
-    def _off_image(self, output: Output) -> Tensor:
-        """[B, N]: the share of each view's samples that miss the image."""
-        share = layers.off_image_share(output.coords.flatten(0, 1), self.size)
-        return share.reshape(output.coords.shape[:2])
-
-    def _warn_if_adrift(self, off_image: Tensor) -> None:
-        if not self._warned and (share := float(off_image.mean(0).max())) > _ADRIFT:
+    def _warn_if_adrift(self, output: Output, batch: ImageBatch) -> None:
+        share = float(metrics.off_image(output, batch).mean(0).max())
+        if share > _ADRIFT and not self._warned:
             self._warned = True
             warnings.warn(
                 f"The transformer has drifted off the image: at step {self.global_step}, "

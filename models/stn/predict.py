@@ -1,39 +1,33 @@
 """Classifying images as users have them, and saying where in each the network looked."""
 
-import io
-import math
-import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from scatterzoo import layers
 from scatterzoo.core.errors import UserError
-from scatterzoo.core.files import atomic_write
+from scatterzoo.core.streams import as_path
 from scatterzoo.core.tables import write_table
-from scatterzoo.data.images.pixels import Placement, background, fit
+from scatterzoo.data.images.memory import as_picture
+from scatterzoo.data.images.pixels import background, fit, rescale
 from scatterzoo.data.images.reading import (
     Picture,
-    Source,
     UnreadableImage,
-    list_files,
+    find_images,
     name_some,
     read_images,
-    to_picture,
 )
+from scatterzoo.data.images.writing import LONGEST, save_views
 
 if TYPE_CHECKING:
-    from scatterzoo.models.stn.task import SpatialTransformerTask
+    from scatterzoo.models.stn.module import SpatialTransformerTask
 
 _BATCH = 16
-_LONGEST = 1024  # pixels on the longer side of a straightened image, and of its source
 _COLUMNS = ("file", "class", "confidence", "corners", "matrix")
 
 
@@ -73,7 +67,8 @@ def predict_values(task: "SpatialTransformerTask", inputs: Any, invert: bool) ->
         )
     predictions = []
     for start in range(0, len(inputs), _BATCH):
-        pictures = [_as_picture(image, task) for image in inputs[start : start + _BATCH]]
+        images = inputs[start : start + _BATCH]
+        pictures = [as_picture(image, 2 * max(task.size), task.channels) for image in images]
         predictions += _predict(task, pictures, invert)
     return predictions
 
@@ -87,8 +82,11 @@ def predict_files(
     max_megapixels: float,
 ) -> None:
     """Write a row for each readable image. The others are named in an error at the end."""
-    sources, names = _find(input, straightened)
-    longest = _LONGEST if straightened else 2 * max(task.size)
+    folder = as_path(input)
+    if straightened and folder and straightened.resolve().is_relative_to(folder.resolve()):
+        raise UserError(f"straightened={straightened} is inside the input. Choose another folder.")
+    sources, names = find_images(input)
+    longest = LONGEST if straightened else 2 * max(task.size)
     unreadable: list[UnreadableImage] = []
 
     def rows() -> Iterator[list[Any]]:
@@ -105,7 +103,7 @@ def predict_files(
             found = _predict(task, list(pictures.values()), invert)
             for (name, picture), prediction in zip(pictures.items(), found, strict=True):
                 if straightened:
-                    _save_views(picture, prediction.coords, straightened / name)
+                    save_views(picture, prediction.coords, straightened / name)
                 yield [
                     name.encode(errors="backslashreplace").decode(),
                     prediction.label,
@@ -122,47 +120,6 @@ def predict_files(
             f"Classified {len(sources) - len(unreadable):,} of {len(sources):,} images. "
             f"Cannot read {name_some(unreadable, 100)}."
         )
-
-
-def _find(input: str, straightened: Path | None) -> tuple[Sequence[Source], list[str]]:
-    """The images to read, and what to call each."""
-    if input == "-":
-        return [io.BytesIO(sys.stdin.buffer.read())], ["stdin"]
-    path = Path(input)
-    if not path.is_dir():
-        return [path], [path.name]
-    if straightened and straightened.resolve().is_relative_to(path.resolve()):
-        raise UserError(f"straightened={straightened} is inside the input. Choose another folder.")
-    images, others = list_files(path)
-    if not images:
-        raise UserError(f"{input} holds no images, such as .png or .jpg files.")
-    if others:
-        warnings.warn(f"Left out what is no image: {name_some(others)}", stacklevel=1)
-    return images, [image.relative_to(path).as_posix() for image in images]
-
-
-def _as_picture(image: Any, task: "SpatialTransformerTask") -> Picture:
-    if isinstance(image, Image.Image):
-        return to_picture(image, 2 * max(task.size))
-    pixels = image.detach().cpu() if isinstance(image, Tensor) else torch.tensor(np.array(image))
-    shape, channels = list(pixels.shape), (1, 3, task.channels)
-    if pixels.ndim == 2:
-        pixels = pixels[None]
-    elif pixels.ndim == 3 and shape[0] not in channels:
-        pixels = pixels.permute(2, 0, 1)
-    if pixels.ndim != 3 or len(pixels) not in channels or not pixels.numel():
-        raise UserError(
-            f"An image must be [H, W], [C, H, W] or [H, W, C], with C one of "
-            f"{sorted(set(channels))}, got {shape}. Give one with transparency as a PIL image."
-        )
-    pixels = pixels.float() / {torch.uint8: 255, torch.uint16: 65535}.get(pixels.dtype, 1)
-    low, high = pixels.aminmax()
-    if not -0.01 <= low <= high <= 1.01:
-        raise UserError(
-            f"Pixels must be uint8, uint16 or numbers from 0 to 1, got {low:g} to {high:g}. "
-            "Divide them by the value of white, and do not normalise them."
-        )
-    return Picture(pixels, (pixels.shape[1], pixels.shape[2]))
 
 
 def _predict(
@@ -190,7 +147,7 @@ def _predict(
                     confidence=float(probabilities.max()),
                     probabilities=probabilities,
                     views=output.views[i].cpu(),
-                    coords=_moved(output.coords[i].cpu(), to_image),
+                    coords=rescale(output.coords[i].cpu(), to_image),
                     matrix=None if output.matrix is None else to_image @ output.matrix[i].cpu(),
                 )
             )
@@ -206,31 +163,6 @@ def _check_background(images: Tensor, usual: Tensor, invert: bool) -> None:
             f"some images reach it with the opposite. Try invert={str(not invert).lower()}.",
             stacklevel=1,
         )
-
-
-def _moved(coords: Tensor, scaling: Tensor) -> Tensor:
-    return coords * scaling.diagonal()[:2] + scaling[:2, 2]
-
-
-def _save_views(picture: Picture, coords: Tensor, name: Path) -> None:
-    """Read each view again from the picture itself, in its own colours and at its resolution."""
-    pixels = picture.pixels[None]
-    coords = _moved(coords, Placement(0, 0, *picture.size).matrix(pixels.shape[2:]))
-    for number, view in enumerate(coords, 1):
-        diagonal = float((view[-1, -1] - view[0, 0]).norm())
-        factor = min(max(diagonal / math.hypot(*view.shape[:2]), 1), _LONGEST / max(view.shape))
-        for axis, length in enumerate(view.shape[:2]):
-            finer = torch.linspace(0, length - 1, max(round(length * factor), 1))
-            view = layers.interpolate_index(view, axis, finer)
-        image = layers.sample(pixels, view[None], fill=background(pixels).flatten(1))[0]
-        array = (255 * image.clamp(0, 1)).round().byte().permute(1, 2, 0).squeeze(2).numpy()
-        # The old suffix stays in the name, so a.jpg and a.png do not overwrite each other.
-        path = name.with_name(f"{name.name}.view{number if len(coords) > 1 else ''}.png")
-        try:
-            with atomic_write(path) as temporary:
-                Image.fromarray(array).save(temporary)
-        except OSError as error:
-            raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 def _rounded(values: Tensor, digits: int) -> list[Any]:

@@ -1,0 +1,166 @@
+"""Images and labelled examples as a program holds them: PIL images, arrays, tensors and paths."""
+
+import math
+import os
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Dataset, IterableDataset, Subset
+
+from scatterzoo.core.errors import UserError
+from scatterzoo.core.examples import each_example
+from scatterzoo.data.images.reading import (
+    Header,
+    Picture,
+    UnreadableImage,
+    read_headers,
+    read_images,
+    to_picture,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """The image of ``rows[number]``. It is fetched when needed, since a Dataset may decode it."""
+
+    name: str
+    rows: Any
+    number: int
+
+    def __str__(self) -> str:
+        return self.name
+
+    def read(self, longest: int) -> Picture | UnreadableImage:
+        image, _ = _image_and_label(self.rows[self.number], self.name)
+        try:
+            return as_picture(image, longest)
+        except UserError as error:
+            raise UserError(f"{self.name}: {error}") from None
+        except (OSError, ValueError) as error:  # Pillow decodes only now.
+            return UnreadableImage(f"{self.name} ({error})")
+
+
+class Example(NamedTuple):
+    source: Path | Held
+    label: str
+
+
+def list_examples(examples: Any, split: str) -> list[Example]:
+    """The caller's (image, label) pairs, or rows with ``image`` and ``label``."""
+    class_names, named = _class_names(examples), each_example(examples, split)
+    rows = examples
+    if not _is_indexed_dataset(examples):
+        kept = list(named)
+        named, rows = iter(kept), [row for _, row in kept]
+    found = []
+    for number, (name, row) in enumerate(named):
+        image, label = _image_and_label(row, name)
+        is_path = isinstance(image, str | os.PathLike)
+        source = Path(image).expanduser() if is_path else Held(name, rows, number)
+        found.append(Example(source, _class_of(label, class_names, name)))
+    if not found:
+        raise UserError(f"{split} has no examples. Give (image, label) pairs.")
+    return found
+
+
+def read_pictures(
+    sources: Sequence[Path | Held], longest: int, max_megapixels: float, setting: str
+) -> Iterator[Picture | UnreadableImage]:
+    """``read_images``, for files and images in memory alike."""
+    paths = [source for source in sources if isinstance(source, Path)]
+    files = read_images(paths, longest, max_megapixels, setting)
+    return (next(files) if isinstance(s, Path) else s.read(longest) for s in sources)
+
+
+def survey(sources: Sequence[Path | Held]) -> list[Header]:
+    """``read_headers``, for files and images in memory alike."""
+    held = (source.read(longest=1) for source in sources if isinstance(source, Held))
+    headers = [Header(p.size, len(p.pixels)) for p in held if isinstance(p, Picture)]
+    return headers + read_headers([source for source in sources if isinstance(source, Path)])
+
+
+def as_picture(image: Any, longest: int, channels: int = 3) -> Picture:
+    """A PIL image, shrunk to ``longest`` pixels a side, or an array of 1, 3 or ``channels``."""
+    if isinstance(image, Image.Image):
+        return to_picture(image, longest)
+    try:
+        pixels = (
+            image.detach().cpu() if isinstance(image, Tensor) else torch.tensor(np.array(image))
+        )
+    except (TypeError, ValueError):
+        raise UserError(
+            f"An image must be a PIL image, an array or a tensor, got {image!r:.60}."
+        ) from None
+    shape, allowed = list(pixels.shape), (1, 3, channels)
+    if pixels.ndim == 2:
+        pixels = pixels[None]
+    elif pixels.ndim == 3 and shape[0] not in allowed:
+        pixels = pixels.permute(2, 0, 1)
+    if pixels.ndim != 3 or len(pixels) not in allowed or not pixels.numel():
+        raise UserError(
+            f"An image must be [H, W], [C, H, W] or [H, W, C], with C one of "
+            f"{sorted(set(allowed))}, got {shape}. Give one with transparency as a PIL image."
+        )
+    pixels = pixels.float() / {torch.uint8: 255, torch.uint16: 65535}.get(pixels.dtype, 1)
+    low, high = pixels.aminmax()
+    if not -0.01 <= low <= high <= 1.01:
+        raise UserError(
+            f"Pixels must be uint8, uint16 or numbers from 0 to 1, got {low:g} to {high:g}. "
+            "Divide them by the value of white, and do not normalise them."
+        )
+    return Picture(pixels, (pixels.shape[1], pixels.shape[2]))
+
+
+def _is_indexed_dataset(examples: Any) -> bool:
+    """Whether it is a torch or Hugging Face data set that gives its rows by number."""
+    is_dataset = isinstance(examples, Dataset) or hasattr(examples, "column_names")
+    return is_dataset and isinstance(examples, Sized) and not isinstance(examples, IterableDataset)
+
+
+def _image_and_label(row: Any, name: str) -> tuple[Any, Any]:
+    if isinstance(row, Mapping):
+        if "image" not in row or "label" not in row:
+            raise UserError(
+                f"{name} has the columns {', '.join(map(str, row))}. Rename the image's to "
+                "'image' and the class's to 'label'."
+            )
+        return row["image"], row["label"]
+    if isinstance(row, tuple | list) and len(row) == 2:
+        return row[0], row[1]
+    raise UserError(
+        f"{name} is {row!r:.60}. Give a pair (image, label), or a dict with 'image' and 'label'."
+    )
+
+
+def _class_names(examples: Any) -> Sequence[str] | None:
+    """What numbered labels stand for, from a ``ClassLabel`` or torchvision's ``classes``."""
+    while isinstance(examples, Subset):
+        examples = examples.dataset
+    if isinstance(features := getattr(examples, "features", None), Mapping):
+        return getattr(features.get("label"), "names", None)
+    if getattr(examples, "target_transform", None) is not None:  # The numbers may have changed.
+        return None
+    names = getattr(examples, "classes", None)
+    return names if isinstance(names, list | tuple) else None
+
+
+def _class_of(label: Any, class_names: Sequence[str] | None, name: str) -> str:
+    if isinstance(label, Tensor | np.ndarray | np.generic) and math.prod(label.shape) == 1:
+        label = label.item()
+    if not isinstance(label, str | int) or label == "":
+        raise UserError(f"{name} has the label {label!r:.60}. Give a class's name or whole number.")
+    if isinstance(label, int) and class_names is not None:
+        if not 0 <= label < len(class_names):
+            raise UserError(
+                f"{name} has the label {label}, but the data set names classes 0 to "
+                f"{len(class_names) - 1}. Leave out the examples that have no class."
+            )
+        label = class_names[label]
+    return unicodedata.normalize("NFC", str(label))
