@@ -55,12 +55,14 @@ def _blur(x: Tensor, dim: int, width: Tensor, wrap: bool) -> Tensor:
     radius = math.ceil(width.detach().max().item()) - 1 if is_eager(x) else length - 1
     if radius == 0:
         return x
-    tent = (width[:, None] - torch.arange(-radius, radius + 1, device=x.device).abs()).relu()
-    tent = tent / tent.sum(1, keepdim=True)  # [B, 2 radius + 1]
     head, tail = x.narrow(dim, 0, radius), x.narrow(dim, length - radius, radius)
     padded = torch.cat([tail, x, head] if wrap else [head.flip(dim), x, tail.flip(dim)], dim)
+    if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
+        return _blur_by_matrix(padded.movedim(dim, -1), radius, width).movedim(-1, dim)
 
     # Viewed as a stack of planes that have `dim` as one side, this is a depthwise convolution.
+    tent = (width[:, None] - torch.arange(-radius, radius + 1, device=x.device).abs()).relu()
+    tent = tent / tent.sum(1, keepdim=True)  # [B, 2 radius + 1]
     if dim == x.ndim - 1:
         planes, kernel = padded.reshape(x.shape[0] * x.shape[1], -1, length + 2 * radius), (1, -1)
     else:
@@ -69,3 +71,12 @@ def _blur(x: Tensor, dim: int, width: Tensor, wrap: bool) -> Tensor:
     tents = tent[:, None].expand(-1, count // x.shape[0], -1).reshape(count, 1, *kernel)
     with without_autocast(x):
         return torch.nn.functional.conv2d(planes[None], tents, groups=count).reshape(x.shape)
+
+
+def _blur_by_matrix(padded: Tensor, radius: int, width: Tensor) -> Tensor:
+    """The same along the last axis, for ONNX, whose convolutions need a fixed number of groups."""
+    position = torch.arange(padded.shape[-1], device=padded.device)
+    distance = (position[:, None] - position[radius:-radius]).abs()
+    tents = (width[:, None, None] - distance).relu()  # [B, length + 2 radius, length]
+    blurred = padded.flatten(1, -2) @ (tents / tents.sum(1, keepdim=True))
+    return blurred.reshape(*padded.shape[:-1], -1)
