@@ -129,7 +129,8 @@ class SpatialTransformerNetwork(nn.Module):
         super().__init__()
         if transformer is None:
             transformer = Transformer(localisation_network(shape), features=20)
-        view = (shape[0], *(getattr(transformer, "size", None) or shape[1:]))
+        height, width = getattr(transformer, "size", None) or shape[1:]
+        view = (shape[0], height, width)
         self.transformers = nn.ModuleList([transformer])  # A subclass may add more.
         self.classifier = classification_network(view) if classifier is None else classifier
         self.head = nn.Linear(features or count_features(self.classifier, view), classes)

@@ -118,6 +118,7 @@ def test_mnist_splits_are_disjoint_and_damage_is_named(build, tmp_path, packed):
         assert torch.equal(shade % 10, batch.labels)
         seen += shade.tolist()
     assert sorted(seen) == shades.tolist()
+    assert seen[-7:] == [26, 11, 20, 29, 17, 23, 14]  # as in the first release
 
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(UserError, match="train-images-idx3-ubyte.* is damaged"):

@@ -3,6 +3,7 @@ import io
 import json
 import shutil
 import unicodedata
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -145,6 +146,12 @@ def test_a_folder_is_split_class_by_class_and_by_the_data_seed_alone(folder_data
     assert data.batch("test", [0, 1], seeded(0)).labels.tolist() == [0, 1]
     assert names(folder_data("seed=3"), "test") == splits[2]
     assert names(folder_data("data.seed=3"), "train") != splits[0]
+
+
+def test_the_held_out_files_are_those_of_the_first_release(folder_data):
+    data = folder_data()
+    held_out = [[Path(name).name for name in names(data, split)] for split in ("val", "test")]
+    assert held_out == [["11.bmp", "8.bmp"], ["1.JPG", "5.bmp"]]
 
 
 def test_jitter_fills_with_the_background(folder_data):

@@ -1,3 +1,5 @@
+import copy
+import pickle
 import re
 import warnings
 
@@ -8,6 +10,9 @@ from torch.nn import functional as F
 from scatterzoo import layers
 from scatterzoo.core.errors import UserError
 from scatterzoo.data.images.base import ImageBatch
+from scatterzoo.data.images.digits import DrawnDigits
+from scatterzoo.data.images.pixels import background
+from scatterzoo.models.stn.module import SpatialTransformerTask
 from scatterzoo.models.stn.stack import Stack
 
 TRANSFORMS = ["translation", "attention", "similarity", "affine", "projective", "tps"]
@@ -84,8 +89,14 @@ def test_each_image_is_filled_with_its_own_background(make_task):
     torch.testing.assert_close(views[:, :, -1], paper[:, :, None].expand(2, 3, 16))
 
 
+def test_the_network_and_the_canvas_agree_on_the_background(make_task):
+    images = torch.rand(5, 3, 12, 16)
+    corners = make_task(channels=3, zoom=0.5)(images).views[:, 0, :, :1, :1]
+    torch.testing.assert_close(corners, background(images))
+
+
 def test_drifting_off_the_image_warns_once_during_training(make_task):
-    task = make_task()
+    task = make_task().eval()
     batch = ImageBatch(torch.rand(4, 1, 12, 16), torch.zeros(4).long())
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -97,7 +108,6 @@ def test_drifting_off_the_image_warns_once_during_training(make_task):
 
 
 def test_a_run_that_drifts_says_so_before_it_is_validated(train, monkeypatch, capsys):
-    monkeypatch.setattr("scatterzoo.app.report.Report.write", lambda *_, **__: None)
     monkeypatch.setattr("scatterzoo.models.stn.module._CHECK_EVERY", 2)
     small = ["data.train_size=20", "data.val_size=4", "data.batch_size=8", "test=false"]
     train("model=stn", *small, "trainer.max_steps=6", "model.localiser_rate=1000")
@@ -117,6 +127,30 @@ def test_fine_tuning_matches_classes_by_name(make_task):
         assert task.load_pretrained(source) == ["network.head starts afresh for 1 of 3 classes"]
     assert torch.equal(task.network.head.weight[[0, 2]], source.network.head.weight[[2, 0]])
     assert torch.equal(task.network.head.weight[1], fresh)
+
+
+def test_fine_tuning_keeps_what_is_known_of_the_new_backgrounds(make_task):
+    source, task = make_task(), make_task()
+    source.usual_background.fill_(0.5)
+    assert task.load_pretrained(source) == []
+    assert task.usual_background.tolist() == [0, 1]
+
+
+def test_the_constructors_defaults_are_the_default_model(build):
+    task, data = build("model=stn", "data.train_size=10")
+    plain = DrawnDigits(train_size=10, batch_size=128, data_dir=data.data_dir)
+    assert plain.model_metadata == data.model_metadata
+    assert SpatialTransformerTask(**plain.model_metadata).settings == task.settings
+    assert round(sum(p.numel() for p in task.parameters()), -3) == 342_000
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda task: pickle.loads(pickle.dumps(task))])
+def test_a_copy_trains_its_own_network(make_task, clone):
+    task = make_task(heads=2)
+    other = clone(task)
+    other.loss(ImageBatch(torch.rand(4, 1, 12, 16), torch.zeros(4).long()))["loss"].backward()
+    assert all(p.grad is None for p in task.parameters())
+    assert all(p.grad is not None for p in other.parameters())
 
 
 def test_a_batch_of_one_trains(make_task):
