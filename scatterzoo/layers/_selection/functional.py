@@ -137,6 +137,8 @@ def _relax(
 ) -> tuple[Tensor, Tensor | None]:
     """The scores that the hard choice ranks, and the soft mask unless nothing can depend on it."""
     needed = not hard or not is_eager(scores) or (scores.requires_grad and torch.is_grad_enabled())
+    if hard and torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
+        needed = False  # ONNX has no backward pass, and cannot hold the soft mask's solver.
     scores = scores.to(working_dtype(scores.dtype))
     if valid is not None:
         scores = scores.where(valid, 0)
