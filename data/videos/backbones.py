@@ -72,7 +72,7 @@ def _resnet_file() -> Path:
     name = _WEIGHTS["resnet18"][0], "model.safetensors"
     cached = try_to_load_from_cache(*name)
     path = Path(cached if isinstance(cached, str) else hf_hub_download(*name))
-    if _sha256(path) != _RESNET_SHA256:
+    if sha256_of(path) != _RESNET_SHA256:
         raise UserError(f"{path.resolve()} has the wrong checksum. Delete it and try again.")
     return path
 
@@ -86,6 +86,20 @@ def embed(images: Iterable[np.ndarray], backbone: str, device: torch.device) -> 
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
             parts.append(network(pixels.to(device).permute(0, 3, 1, 2)).half().cpu())
     return torch.cat(parts)
+
+
+def embed_frames(frames: Tensor, extraction: Extraction, device: torch.device) -> Tensor:
+    """Features ``[T, D]`` of uint8 RGB frames ``[T, H, W, 3]``, resized as a file's would be."""
+    from av import VideoFrame
+
+    side = extraction.image_size
+    pictures = (VideoFrame.from_ndarray(f.contiguous().numpy(), format="rgb24") for f in frames)
+    return embed((upright(p, side, side) for p in pictures), extraction.backbone, device)
+
+
+def best_device() -> torch.device:
+    """Where a data set extracts its features."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def extract(
@@ -119,12 +133,12 @@ def cached_video(path: Path, extraction: Extraction, cache_dir: Path, max_length
     """A file's features, from the cache if these bytes have been through this extraction before."""
     if not path.is_file():
         raise UserError(f"There is no file at {path}.")
-    key = hashlib.sha256(f"{record_of(extraction)} {_sha256(path)}".encode()).hexdigest()
+    key = hashlib.sha256(f"{record_of(extraction)} {sha256_of(path)}".encode()).hexdigest()
     entry = cache_dir / "video-features" / f"{key[:32]}.safetensors"
     try:
         saved = load_file(entry)
     except (OSError, SafetensorError):
-        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = best_device()
         with VideoFile(path) as file:
             video = extract(
                 file, extraction, max_length=max_length, setting="data.max_length", device=device
@@ -139,6 +153,6 @@ def cached_video(path: Path, extraction: Extraction, cache_dir: Path, max_length
     )
 
 
-def _sha256(path: Path) -> str:
+def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

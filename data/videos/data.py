@@ -13,13 +13,15 @@ from pydantic import Field, TypeAdapter
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from scatterzoo.core.data import Data, Split, seeded
+from scatterzoo.core.data import Data, Split
 from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.settings import Count, Natural, PathOrName, Positive, Share, UserPath
+from scatterzoo.core.splits import hold_out, share_of, shuffled
 from scatterzoo.data.videos import tvsum
 from scatterzoo.data.videos.backbones import Backbone
+from scatterzoo.data.videos.examples import VideosInMemory
 from scatterzoo.data.videos.sources import Source, open_source, open_tvsum
-from scatterzoo.data.videos.video import Extraction, FeatureRecord, Video
+from scatterzoo.data.videos.video import MAX_LENGTH, Extraction, FeatureRecord, Video
 
 _FOLDS = 5
 
@@ -38,25 +40,43 @@ def pad(sequences: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 class VideoData(Data):
-    """TVSum, HDF5 files or folders of videos. ``configs/data/videos.yaml`` has the settings."""
+    """TVSum, HDF5 files of features, folders of videos, or examples in memory.
+
+    Args:
+        train: A folder of videos or an HDF5 file. None is TVSum, from ``tvsum/`` in ``data_dir``.
+        val: The same, or one video. None is ``val_share`` of the training videos.
+        test: The same, or one video. None is the fold's test videos.
+        folds: TVSum's ``disjoint`` or ``canonical`` folds (for other data, five seeded ones), or
+            a JSON file.
+        fold: The fold that is tested, from 0.
+        val_share: The share of the training videos that validate.
+        scores: Human scores. For TVSum, None is ``tvsum/ydata-tvsum50.mat`` in ``data_dir``, if
+            it is there.
+        backbone: The network that makes features. This and the next two apply to video files.
+        image_size: Pixels a side.
+        rate: Steps a second.
+        window: A longer video trains on a random part of this many steps.
+        max_length: The most steps that a video may have.
+    """
 
     kind = "videos"
+    takes_examples = True
 
     def __init__(
         self,
         *,
-        train: UserPath | None,
-        val: UserPath | None,
-        test: UserPath | None,
-        folds: PathOrName,
-        fold: Natural,
-        val_share: Share,
-        scores: UserPath | None,
-        backbone: Backbone,
-        image_size: Annotated[int, Field(ge=32)],
-        rate: Positive,
-        window: Count,
-        max_length: Count,
+        train: UserPath | None = None,
+        val: UserPath | None = None,
+        test: UserPath | None = None,
+        folds: PathOrName = "disjoint",
+        fold: Natural = 0,
+        val_share: Share = 0.1,
+        scores: UserPath | None = None,
+        backbone: Backbone = "resnet18",
+        image_size: Annotated[int, Field(ge=32)] = 96,
+        rate: Positive = 2.0,
+        window: Count = 1500,
+        max_length: Count = MAX_LENGTH,
         **common: Any,
     ) -> None:
         super().__init__(**common)
@@ -68,15 +88,15 @@ class VideoData(Data):
 
     def videos(self, split: Split) -> list[Video]:
         if split not in self._videos:
-            if split != "train" and (path := self.paths[split]):
-                source = open_source(path, self.extraction, self.cache_dir, self.max_length)
+            if split != "train" and self._is_given(split):
+                source = self._open(split)
                 names = source.names
             else:
                 source, names = self._main, self._division[split]
-            expected = TypeAdapter(FeatureRecord).validate_python(self.facts["features"])
+            expected = TypeAdapter(FeatureRecord).validate_python(self.model_metadata["features"])
             expected.require(source.record, source.path)
             videos = [source.read(name) for name in names]
-            if scores := self._score_file(from_main=split == "train" or not self.paths[split]):
+            if scores := self._score_file(from_main=split == "train" or not self._is_given(split)):
                 videos = [scores.attach(video) for video in videos]
             self._videos[split] = videos
         return self._videos[split]
@@ -90,7 +110,7 @@ class VideoData(Data):
             videos = [_crop(video, self.window, generator) for video in videos]
         return VideoBatch(*pad([video.features for video in videos]), videos)
 
-    def learn_facts(self) -> dict[str, Any]:
+    def learn_metadata(self) -> dict[str, Any]:
         return {"features": dataclasses.asdict(self._main.record)}
 
     def notes(self) -> list[str]:
@@ -100,10 +120,18 @@ class VideoData(Data):
                 notes.append(f"{self.scores} has no scores for {lacking} of the {split} videos.")
         return notes
 
+    def _is_given(self, split: Split) -> bool:
+        return split in self.examples_in_memory or self.paths[split] is not None
+
     @cached_property
     def _main(self) -> Source:
+        return self._open("train")
+
+    def _open(self, split: Split) -> Source:
         options = self.extraction, self.cache_dir, self.max_length
-        if path := self.paths["train"]:
+        if split in self.examples_in_memory:
+            return VideosInMemory(self.examples_in_memory[split], split, *options)
+        if path := self.paths[split]:
             return open_source(path, *options)
         return open_tvsum(self.data_dir / "tvsum", *options)
 
@@ -111,26 +139,25 @@ class VideoData(Data):
         if self.scores:
             return tvsum.ScoreFile(self.scores)
         default = self.data_dir / "tvsum" / "ydata-tvsum50.mat"
-        is_tvsum = from_main and not self.paths["train"]
+        is_tvsum = from_main and not self._is_given("train")
         return tvsum.ScoreFile(default) if is_tvsum and default.is_file() else None
 
     @cached_property
     def _division(self) -> dict[Split, list[str]]:
         """The main source's videos in each split that has no source of its own."""
-        train, test = (self._main.names, []) if self.paths["test"] else self._fold()
-        if not self.paths["train"]:  # TVSum's split must not move when other test videos are given.
-            train, test = self._fold()
-        val: list[str] = []
-        if not self.paths["val"]:
-            train = self._shuffled(train, "val")
-            count = max(1, round(self.val_share * len(train)))
-            train, val = train[count:], train[:count]
-        if not train:
+        # TVSum's split must not move when other test videos are given.
+        whole = self._is_given("train") and self._is_given("test")
+        train, test = (self._main.names, []) if whole else self._fold()
+        count = 0 if self._is_given("val") else share_of(len(train), self.val_share)
+        if count >= len(train):
             raise UserError(
                 f"{self._main.path} has {len(self._main.names)} videos, which leaves none to train "
                 "on after validation and test. Add videos, or give data.val= and data.test=."
             )
-        return {"train": train, "val": val, "test": test}
+        if not count:
+            return {"train": train, "test": test}
+        parts = hold_out(shuffled(len(train), self.seed, "val"), {"val": count}, "videos")
+        return {"test": test, **{split: [train[i] for i in ids] for split, ids in parts.items()}}
 
     def _fold(self) -> tuple[list[str], list[str]]:
         """The names of the chosen fold's training and test videos."""
@@ -138,7 +165,7 @@ class VideoData(Data):
         if self.folds in tvsum.TEST_VIDEOS:
             tests = tvsum.TEST_VIDEOS[self.folds]
             if set(names) != set(tvsum.IDS):
-                order = self._shuffled(names, "test")
+                order = [names[i] for i in shuffled(len(names), self.seed, "test")]
                 tests = [order[i::_FOLDS] for i in range(min(_FOLDS, len(names)))]
             folds = [([name for name in names if name not in test], test) for test in tests]
         else:
@@ -146,10 +173,6 @@ class VideoData(Data):
         if self.fold >= len(folds):
             raise UserError(f"data.fold is {self.fold}, but the folds are 0 to {len(folds) - 1}.")
         return folds[self.fold]
-
-    def _shuffled(self, names: list[str], purpose: str) -> list[str]:
-        order = torch.randperm(len(names), generator=seeded(self.seed, purpose))
-        return [names[i] for i in order.tolist()]
 
 
 def _crop(video: Video, window: int, generator: torch.Generator) -> Video:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
+import shutil
+import sys
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from scatterzoo.core.errors import UserError
+from scatterzoo.core.streams import Place, as_path
 
 if TYPE_CHECKING:
     from av import AudioFrame, Packet, VideoFrame
@@ -137,6 +142,18 @@ class VideoFile:
         """The width and height at which a player shows ``frame``."""
         width = round(frame.width * (self.stream.sample_aspect_ratio or 1))
         return (frame.height, width) if _turns(frame) % 2 else (width, frame.height)
+
+
+@contextmanager
+def on_disk(place: Place) -> Iterator[Path]:
+    """The path given, or a copy of standard input, since most containers need seeking."""
+    if path := as_path(place):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        with (copy := Path(scratch, "stdin")).open("wb") as file:
+            shutil.copyfileobj(sys.stdin.buffer, file)
+        yield copy
 
 
 def upright(frame: VideoFrame, width: int, height: int) -> np.ndarray:

@@ -118,8 +118,6 @@ def _record(file: h5py.File, size: int) -> FeatureRecord:
         side, rate = int(attributes["image_size"]), float(attributes["rate"])
         return record_of(Extraction(_text(attributes["backbone"]), side, rate))
     description = _text(attributes.get("features", "of a kind that its HDF5 file does not name"))
-    if description.startswith("timm/resnet18.a1_in1k") and "bilinear to 96x96" in description:
-        return record_of(Extraction("resnet18", 96, 2.0))  # The reference TVSum features.
     return FeatureRecord(size, description, None)
 
 

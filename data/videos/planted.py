@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 from scatterzoo.core.data import Data, Split, seeded
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.settings import Count, NonNegative
+from scatterzoo.core.streams import Place, binary_input
 
 
 class PlantedBatch(NamedTuple):
@@ -23,6 +25,17 @@ class PlantedData(Data):
 
     Frames of the first scene show the sequence's label, and all others a random class. Every frame
     has length 1 and the planted ones lie anywhere, so neither norm nor position gives them away.
+
+    Args:
+        length: Frames a sequence.
+        planted: Frames that show the label.
+        classes: The number of labels.
+        scenes: The number of scenes. The planted frames share one, which no other frame has.
+        feature_size: Features a frame.
+        noise: The deviation of each feature, beside class and scene directions of length 1.
+        train_size: Sequences an epoch, each drawn afresh.
+        val_size: Validation sequences.
+        test_size: Test sequences.
     """
 
     kind = "planted"
@@ -30,15 +43,15 @@ class PlantedData(Data):
     def __init__(
         self,
         *,
-        length: Count,
-        planted: Count,
-        classes: Count,
-        scenes: Count,
-        feature_size: Count,
-        noise: NonNegative,
-        train_size: Count,
-        val_size: Count,
-        test_size: Count,
+        length: Count = 320,
+        planted: Count = 8,
+        classes: Count = 8,
+        scenes: Count = 16,
+        feature_size: Count = 32,
+        noise: NonNegative = 0.15,
+        train_size: Count = 32_000,
+        val_size: Count = 256,
+        test_size: Count = 2000,
         **common: Any,
     ) -> None:
         super().__init__(**common)
@@ -66,7 +79,7 @@ class PlantedData(Data):
         examples = [self._draw(1, seeded(self.seed, split, i)) for i in ids]
         return PlantedBatch(*map(torch.cat, zip(*examples, strict=True)))
 
-    def learn_facts(self) -> dict[str, Any]:
+    def learn_metadata(self) -> dict[str, Any]:
         return {"feature_size": self.feature_size, "classes": self.classes}
 
     def _draw(self, count: int, generator: torch.Generator) -> PlantedBatch:
@@ -80,3 +93,14 @@ class PlantedData(Data):
         features += F.embedding(torch.where(planted, labels[:, None], shown), self._directions)
         features += F.embedding(self.classes + scene * ~planted, self._directions)
         return PlantedBatch(F.normalize(features, dim=-1), labels, planted)
+
+
+def read_sequences(place: Place) -> np.ndarray:
+    """The numbers in a NumPy ``.npy`` file, or on standard input."""
+    try:
+        return np.asarray(np.load(binary_input(place)), dtype=np.float32)
+    except (ValueError, EOFError):
+        raise UserError(
+            f"{place} is not a .npy file of numbers. This model reads generated sequences; "
+            "for a video, use weights=keyframes."
+        ) from None

@@ -13,9 +13,12 @@ from scatterzoo.data.videos.video import Extraction, FeatureRecord, Video
 
 
 class Source(Protocol):
-    path: Path
     names: list[str]
     record: FeatureRecord
+
+    @property
+    def path(self) -> Path | str:
+        """Where the videos are, for messages."""
 
     def read(self, name: str) -> Video: ...
 
@@ -65,9 +68,17 @@ def require_videos(path: Path) -> dict[str, Path]:
     return files
 
 
+def open_features(path: Path, max_length: int, setting: str = "data.max_length") -> FeatureFile:
+    """An HDF5 file, with the record that its attributes or its checksum give."""
+    file = FeatureFile(path, max_length, setting)
+    if extraction := tvsum.listed_extraction(path):
+        file.record = record_of(extraction)
+    return file
+
+
 def open_source(path: Path, extraction: Extraction, cache_dir: Path, max_length: int) -> Source:
     if is_hdf5(path):
-        return FeatureFile(path, max_length)
+        return open_features(path, max_length)
     return VideoFiles(path, require_videos(path), extraction, cache_dir, max_length)
 
 
@@ -75,7 +86,7 @@ def open_tvsum(folder: Path, extraction: Extraction, cache_dir: Path, max_length
     """``features_BACKBONE.h5`` in ``folder`` if it holds these features, else the videos there."""
     ready = folder / f"features_{extraction.backbone}.h5"
     if ready.is_file():
-        source = FeatureFile(ready, max_length)
+        source = open_features(ready, max_length)
         if source.record.extraction in (extraction, None):
             return source
     found = {path.stem: path for path in find_videos(folder).values()}

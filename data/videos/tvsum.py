@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from scatterzoo.core.errors import UserError
+from scatterzoo.data.videos.backbones import sha256_of
 from scatterzoo.data.videos.hdf5 import open_hdf5
-from scatterzoo.data.videos.video import Video
+from scatterzoo.data.videos.video import Extraction, Video
 
 _LISTS = json.loads(resources.files(__package__).joinpath("tvsum.json").read_text("utf-8"))
 IDS: dict[str, str] = {f"video_{n}": name for n, name in enumerate(_LISTS["ids"], 1)}
@@ -22,6 +23,14 @@ WHERE_SCORES = (
     "TVSum's authors publish their scores as matlab/ydata-tvsum50.mat in "
     "https://github.com/yalesong/tvsum"
 )
+
+
+def listed_extraction(path: Path) -> Extraction | None:
+    """How a file's features were made, if its checksum is listed with the data set."""
+    for known in _LISTS["feature_files"]:
+        if path.stat().st_size == known["bytes"] and sha256_of(path) == known["sha256"]:
+            return Extraction(**known["extraction"])
+    return None
 
 
 class ScoreFile:

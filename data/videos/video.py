@@ -7,6 +7,11 @@ from torch import Tensor
 
 from scatterzoo.core.errors import UserError
 
+MAX_LENGTH = 43_200
+"""The usual limit on a video's steps: six hours at 2 a second."""
+IN_MEMORY = "given as arrays"
+"""The description of features that came with no record of how they were made."""
+
 
 @dataclass(frozen=True)
 class Extraction:
@@ -30,8 +35,9 @@ class FeatureRecord:
         return f"{self.size} features a step ({self.description})"
 
     def require(self, found: "FeatureRecord", source: object) -> None:
-        """Refuse features that differ from these in any way."""
-        if found == self:
+        """Refuse features that differ from these in any way. Arrays can only differ in size."""
+        unrecorded = IN_MEMORY in (self.description, found.description)
+        if found == self or (unrecorded and found.size == self.size):
             return
         fix = "Give it HDF5 files of the same features"
         if made := self.extraction:

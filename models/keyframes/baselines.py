@@ -1,4 +1,4 @@
-"""What the selector is measured against: even, random and greedy choice, and linear scorers."""
+"""What the selector is measured against: coverage's greedy choice, and linear scorers."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from scatterzoo.data.videos.video import Video
 from scatterzoo.models.keyframes import cues
+from scatterzoo.models.keyframes.resampling import evenly_spaced
 
 _BLOCK = 512
 _CANDIDATES = 2048
@@ -22,11 +23,6 @@ def mean_distance(features: Tensor, chosen: Tensor) -> float:
     keyframes = unit[chosen].T
     nearest = torch.cat([(block @ keyframes).amax(1) for block in unit.split(_BLOCK)])
     return float((1 - nearest).clamp(min=0).mean())
-
-
-def evenly_spaced(length: int, count: int) -> Tensor:
-    """The middle steps of ``count`` equal parts."""
-    return (2 * torch.arange(count) + 1) * length // (2 * count)
 
 
 def greedy(features: Tensor, count: int) -> Tensor:
@@ -87,7 +83,7 @@ class LinearBaselines(nn.Module):
     def forward(self, features: Tensor) -> dict[str, np.ndarray]:
         from scipy.ndimage import gaussian_filter1d
 
-        scores = (self.weights @ _design(features).T).cpu().numpy()
+        scores = (self.weights @ _design(features.cpu()).T).numpy()
         return dict(zip(self.columns, gaussian_filter1d(scores, _SMOOTHING), strict=True))
 
 

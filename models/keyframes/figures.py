@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from scatterzoo.core.task import History
+from scatterzoo.data.videos.planted import PlantedBatch
 from scatterzoo.data.videos.video import Video
 from scatterzoo.models.keyframes.shots import positive
 
@@ -57,8 +58,19 @@ def similarities(videos: Sequence[Video], chosen: Sequence[Tensor]) -> Figure:
     return figure
 
 
-def progress(history: History) -> Figure:
-    """One video's scores at each validation."""
+def planted(batch: PlantedBatch, scores: Tensor, chosen: Tensor) -> Figure:
+    """The ``timelines`` of a batch's first sequences, over their planted frames."""
+    videos = [
+        Video(f"sequence {i}", batch.features[i], np.arange(len(mask)), len(mask), importance=mask)
+        for i, mask in enumerate(batch.planted[: len(scores)].cpu().numpy())
+    ]
+    return timelines(videos, list(scores), list(chosen), "planted")
+
+
+def progress(history: History) -> dict[str, Figure]:
+    """One video's scores at each validation, by title. Nothing before the first."""
+    if not history:
+        return {}
     figure = _figure(9, 2.6)
     axes = figure.subplots()
     rows = np.stack([positive(np.asarray(scores.tolist())) for _, scores in history])
@@ -66,7 +78,7 @@ def progress(history: History) -> Figure:
     ticks = range(0, len(history), len(history) // 8 + 1)
     axes.set_yticks(ticks, [str(history[i][0]) for i in ticks])
     axes.set(xlabel="step of the video", ylabel="training step")
-    return figure
+    return {"Scores during training": figure}
 
 
 def _figure(width: float, height: float) -> Figure:

@@ -1,39 +1,44 @@
-"""The selector's losses. ``valid [B, T]`` is False at padding, and every loss is a scalar."""
+"""Our two losses, and the weights that mix them with the paper's."""
+
+from dataclasses import astuple, dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from scatterzoo.core.settings import NonNegative
 from scatterzoo.gradflow import allow
 from scatterzoo.layers import scatter
+from scatterzoo.models.keyframes.model import row_mean, standardized
 
 
-def class_weighted(logits: Tensor, keyframes: Tensor, valid: Tensor) -> Tensor:
-    """The paper's cross-entropy on ``[B, 2, T]``: each class counts equally, however rare."""
-    classes = torch.stack([1 - keyframes, keyframes], 1) * valid.unsqueeze(1)
-    counts = classes.sum((0, 2))
-    totals = -(classes * logits.log_softmax(1)).sum((0, 2))
-    return (totals / counts.clamp(min=1)).mean()
+@dataclass(frozen=True)
+class Losses:
+    """The weight of each loss. The first two need human labels.
+
+    Args:
+        cross_entropy: Class-weighted, against 0/1 keyframe labels.
+        regression: Squared error against graded importance.
+        reconstruction: Of the chosen frames' features.
+        diversity: The mean cosine between the chosen frames' reconstructions.
+        coverage: The mean cosine distance from each step to its nearest keyframe.
+    """
+
+    cross_entropy: NonNegative = 0.0
+    regression: NonNegative = 0.0
+    reconstruction: NonNegative = 0.0
+    diversity: NonNegative = 0.0
+    coverage: NonNegative = 1.0
+
+    def __post_init__(self) -> None:
+        if not any(astuple(self)):
+            raise ValueError("give at least one loss a weight above 0")
 
 
 def regression(scores: Tensor, importance: Tensor, valid: Tensor) -> Tensor:
-    """Squared error against standardised importance, ignoring each video's mean score."""
-    errors = _centred(scores, valid) - standardized(importance, valid)
-    return _mean(errors.square(), valid).mean()
-
-
-def reconstruction(rebuilt: Tensor, features: Tensor, mask: Tensor) -> Tensor:
-    """The mean squared distance between the chosen frames' features and their reconstructions."""
-    errors = (rebuilt - features).square().sum(-1)
-    return ((mask * errors).sum(1) / mask.sum(1)).mean()
-
-
-def diversity(rebuilt: Tensor, mask: Tensor) -> Tensor:
-    """The mean cosine between different chosen frames, from ``|sum u|^2 = sum_ij u_i.u_j``."""
-    unit, count = F.normalize(rebuilt, dim=-1), mask.sum(1)
-    total = (mask.unsqueeze(1) @ unit).square().sum((1, 2))
-    selves = (mask.square() * unit.square().sum(-1)).sum(1)
-    return ((total - selves) / (count * (count - 1)).clamp(min=1)).mean()
+    """Squared error against standardised importance ``[B, T]``, ignoring a video's mean score."""
+    errors = scores - row_mean(scores, valid) - standardized(importance, valid)
+    return row_mean(errors.square(), valid).mean()
 
 
 def coverage(features: Tensor, mask: Tensor) -> Tensor:
@@ -57,19 +62,9 @@ def coverage(features: Tensor, mask: Tensor) -> Tensor:
     return (best.sum() + (mask - hard) @ slopes) / len(mask)
 
 
-def standardized(values: Tensor, valid: Tensor) -> Tensor:
-    """Each row of ``[B, T]`` at mean 0 and deviation 1.
-
-    Scores go through this before a hard choice. The choice ignores their scale, so nothing else
-    would stop them from growing until the temperature meant nothing.
-    """
-    centred = _centred(values, valid)
-    return centred * (_mean(centred.square(), valid) + 1e-8).rsqrt()
-
-
-def _mean(values: Tensor, valid: Tensor) -> Tensor:
-    return (values * valid).sum(1, keepdim=True) / valid.sum(1, keepdim=True)
-
-
-def _centred(values: Tensor, valid: Tensor) -> Tensor:
-    return values - _mean(values, valid)
+def mean_coverage(features: Tensor, mask: Tensor, valid: Tensor) -> Tensor:
+    """``coverage`` over a padded batch ``[B, T, D]``."""
+    lengths = valid.sum(1).tolist()
+    with torch.autocast(features.device.type, enabled=False):
+        each = [coverage(features[i, :n], mask[i, :n]) for i, n in enumerate(lengths)]
+    return torch.stack(each).mean()

@@ -2,9 +2,7 @@
 
 import json
 import os
-import shutil
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,17 +11,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from scatterzoo.core.errors import UserError
-from scatterzoo.core.files import atomic_write
-from scatterzoo.data.videos.backbones import embed, extract, record_of
+from scatterzoo.core.streams import Place, text_output
+from scatterzoo.data.videos.backbones import embed_frames, extract, record_of
 from scatterzoo.data.videos.decode import SUFFIXES, Step, VideoFile, upright
-from scatterzoo.data.videos.hdf5 import FeatureFile
-from scatterzoo.data.videos.sources import is_hdf5, require_videos
+from scatterzoo.data.videos.examples import are_frames
+from scatterzoo.data.videos.render import VIDEO_SUFFIXES, write_video
+from scatterzoo.data.videos.sheet import SHEET_SUFFIXES, Thumbnails
+from scatterzoo.data.videos.sources import is_hdf5, open_features, require_videos
 from scatterzoo.data.videos.video import Extraction, FeatureRecord, Video, check_length
-from scatterzoo.models.keyframes import render
 from scatterzoo.models.keyframes.summary import Request, Summary, Timing
 
 _LIMIT = "model.max_length"
@@ -44,18 +42,13 @@ class Summarizer:
     def of_input(self, video: Any) -> Summary:
         """A path, features ``[T, D]`` or uint8 frames ``[T, H, W, 3]``."""
         if isinstance(video, str | os.PathLike):
-            return self.of_file(Path(video).expanduser(), sheet=False)[0]
+            return self.of_file(Path(video).expanduser())
         values = (
             video.detach().cpu() if isinstance(video, Tensor) else torch.tensor(np.array(video))
         )
         check_length(len(values) if values.ndim else 0, self.max_length, "The input", _LIMIT)
-        if (
-            values.ndim == 4
-            and values.shape[3] == 3
-            and values.dtype == torch.uint8
-            and len(values)
-        ):
-            values = self._embed(values)
+        if are_frames(values):
+            values = embed_frames(values, self._extraction(), self.device)
         if values.ndim != 2 or not len(values) or values.shape[1] != self.features.size:
             raise UserError(
                 f"A video must be a path, uint8 frames [steps, height, width, 3] or features "
@@ -71,10 +64,11 @@ class Summarizer:
         timing = Timing(rate, np.arange(len(video)) / rate, len(video) / rate)
         return self.request.fill(video, self.score(video.features), timing)
 
-    def of_file(self, path: Path, *, sheet: bool) -> tuple[Summary, Image.Image | None]:
+    def of_file(self, path: Path, sheet: Path | None = None) -> Summary:
+        """A video file. Its contact sheet goes to ``sheet``, if that is given."""
         extraction, times, blank = self._extraction(), [], []
         with VideoFile(path) as file:
-            thumbnails = render.Thumbnails(file)
+            thumbnails = Thumbnails(file)
 
             def visit(step: Step) -> None:
                 times.append(step.time)
@@ -94,15 +88,10 @@ class Summarizer:
         scores = self.score(video.features)
         scores[blank] = scores.min() - 1  # A black frame is unlike all others, but shows nothing.
         summary = self.request.fill(video, scores, timing)
-        return summary, thumbnails.sheet(summary.keyframes) if sheet else None
-
-    def _embed(self, frames: Tensor) -> Tensor:
-        from av import VideoFrame
-
-        made = self._extraction()
-        pictures = (VideoFrame.from_ndarray(f.contiguous().numpy(), format="rgb24") for f in frames)
-        images = (upright(picture, made.image_size, made.image_size) for picture in pictures)
-        return embed(images, made.backbone, self.device)
+        if sheet:
+            thumbnails.write_sheet([(k.frame, k.timestamp[:-2]) for k in summary.keyframes], sheet)
+            print(f"Contact sheet: {sheet}", file=sys.stderr)
+        return summary
 
     def _extraction(self) -> Extraction:
         if self.features.extraction is None:
@@ -115,16 +104,13 @@ class Summarizer:
 
 
 def write_summaries(
-    summarizer: Summarizer, input: str, output: Path | None, sheet: bool | Path, video: Path | None
+    summarizer: Summarizer,
+    source: Path,
+    output: Path | None,
+    sheet: bool | Path,
+    video: Path | None,
 ) -> None:
     """JSON to ``output`` or standard output: an object for one video, a list for a collection."""
-    if input == "-":  # Most containers cannot be read without seeking.
-        with tempfile.TemporaryDirectory() as scratch:
-            with (copy := Path(scratch, "stdin")).open("wb") as file:
-                shutil.copyfileobj(sys.stdin.buffer, file)
-            return write_summaries(summarizer, str(copy), output, sheet, video)
-
-    source = Path(input).expanduser()
     if output and output.is_dir():
         output = output / f"{source.absolute().stem}.keyframes.json"
     _check_targets(source, output, sheet, video)
@@ -132,7 +118,7 @@ def write_summaries(
     failures: list[str] = []
     found: Any
     if is_hdf5(source):
-        videos = FeatureFile(source, summarizer.max_length, _LIMIT)
+        videos = open_features(source, summarizer.max_length, _LIMIT)
         summarizer.features.require(videos.record, source)
         found = [summarizer.of_features(videos.read(name)).to_json() for name in videos.names]
     elif source.is_dir():
@@ -140,40 +126,46 @@ def write_summaries(
         for name, path in require_videos(source).items():
             try:
                 place = folder / f"{name}.keyframes.jpg" if sheet else None
-                found.append(replace(_of_file(summarizer, path, place), video=name).to_json())
+                found.append(replace(summarizer.of_file(path, place), video=name).to_json())
             except UserError as error:  # One bad file must not cost the others' work.
                 warnings.warn(str(error), stacklevel=2)
                 failures.append(name)
     else:
         place = beside / f"{source.stem}.keyframes.jpg" if sheet is True else sheet or None
-        summary = _of_file(summarizer, source, place)
+        summary = summarizer.of_file(source, place)
         found = summary.to_json()
 
     emit_json(found, output)
     if video:
-        render.write_video(source, summary.segments, video)
+        write_video(source, summary.segments, video)
         print(f"Summary video: {video}", file=sys.stderr)
     if failures:
         raise UserError(f"These could not be read, and were left out: {', '.join(failures)}.")
 
 
-def emit_json(found: Any, output: Path | None) -> None:
+def emit_json(found: Any, output: Place) -> None:
     """To a file, or else to standard output."""
-    text = json.dumps(found, indent=2) + "\n"
-    if output:
-        with atomic_write(output) as partial:
-            partial.write_text(text, "utf-8")
-    else:
-        sys.stdout.write(text)
+    with text_output(output) as file:
+        print(json.dumps(found, indent=2), file=file)
 
 
-def _of_file(summarizer: Summarizer, path: Path, sheet: Path | None) -> Summary:
-    summary, picture = summarizer.of_file(path, sheet=sheet is not None)
-    if sheet and picture:
-        with atomic_write(sheet) as partial:
-            picture.save(partial, quality=90)
-        print(f"Contact sheet: {sheet}", file=sys.stderr)
-    return summary
+def is_batch(inputs: Any) -> bool:
+    """Whether ``inputs`` are several videos, and not one."""
+    if isinstance(inputs, list | tuple):
+        return not inputs or isinstance(inputs[0], str | os.PathLike) or np.ndim(inputs[0]) > 1
+    return getattr(inputs, "ndim", 0) in (3, 5)
+
+
+def as_sequences(inputs: Any, size: int) -> Tensor:
+    """The planted task's ``[B, T, size]``, from that or from one sequence."""
+    features = torch.as_tensor(inputs, dtype=torch.float32)
+    if features.ndim not in (2, 3) or features.shape[-1] != size:
+        raise UserError(
+            f"The input must have shape [sequences, frames, {size}], not {list(features.shape)}."
+        )
+    if not features.isfinite().all():
+        raise UserError("The input must hold finite numbers only.")
+    return features if features.ndim == 3 else features[None]
 
 
 def _check_targets(
@@ -185,16 +177,16 @@ def _check_targets(
     targets = [path.resolve() for path in (source, output, sheet, video) if isinstance(path, Path)]
     if len(set(targets)) < len(targets) and not source.is_dir():
         raise UserError("input=, output=, sheet= and video= must name different files.")
-    if output and output.suffix.lower() in (*render.SHEET_SUFFIXES, *SUFFIXES):
+    if output and output.suffix.lower() in (*SHEET_SUFFIXES, *SUFFIXES):
         raise UserError(f"output= takes the JSON. Give {output.name} as sheet= or video=.")
     if video and (source.is_dir() or is_hdf5(source)):
         raise UserError("video= needs one video file as input.")
     if isinstance(sheet, Path) and is_hdf5(source):
         raise UserError("An HDF5 file holds no pictures, so it cannot give a contact sheet.")
     rules: list[tuple[str, Path | None, tuple[str, ...]]]
-    rules = [("video", video, render.VIDEO_SUFFIXES)]
+    rules = [("video", video, VIDEO_SUFFIXES)]
     if isinstance(sheet, Path) and not source.is_dir():
-        rules.append(("sheet", sheet, render.SHEET_SUFFIXES))
+        rules.append(("sheet", sheet, SHEET_SUFFIXES))
     for option, path, suffixes in rules:
         if path and path.suffix.lower() not in suffixes:
             raise UserError(f"{option}={path.name} must end in one of {', '.join(suffixes)}.")

@@ -11,8 +11,8 @@ from scatterzoo.models.keyframes.shots import choose_shots, positive, segment, s
 SUMMARY_SHARE = 0.15
 
 
-class Judges:
-    """The people who scored or summarised one video.
+class Evaluator:
+    """Compares scores with those of the people who scored or summarised one video.
 
     Rank correlations are taken with each person's scores, or 0/1 summary where the data has no
     more, and averaged. ``best_match`` takes the F-score of the closest person, as on SumMe.
@@ -49,7 +49,7 @@ class Judges:
         ranks = _ranks(self.video.per_frame(scores))
         return _correlations([(ranks, person) for person in self._ranks])
 
-    def judge(self, scores: np.ndarray) -> dict[str, float]:
+    def evaluate(self, scores: np.ndarray) -> dict[str, float]:
         """Kendall's tau-b, Spearman's rho and the F-score (0 to 1) of ``scores [T]``."""
         f_score = self.combine(f_scores(self.summary(scores), self.summaries))
         return {**self.rank_correlations(scores), "f_score": float(f_score)}

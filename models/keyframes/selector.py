@@ -1,122 +1,120 @@
-"""From frame features to a score for each step, and from scores to a choice."""
+"""SUM-FCN with what we put around it: cues before it, and a discount on look-alikes after."""
+
+# ruff: noqa: B008 (the defaults are frozen dataclasses)
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from scatterzoo.core.errors import UserError
-from scatterzoo.core.settings import Count, Natural, Positive, Share
-from scatterzoo.data.videos.data import pad
-from scatterzoo.layers import temperature_at
+from scatterzoo.core.settings import Natural, Share
 from scatterzoo.models.keyframes import cues
-from scatterzoo.models.keyframes.network import FullyConvolutional
+from scatterzoo.models.keyframes.model import FCNConfig, SumFCN, log_odds, standardized, valid_steps
+from scatterzoo.models.keyframes.resampling import resampled, restored
+
+SUPPRESS = 1.0
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """What the network reads at each step."""
+    """What the network reads at each step.
 
-    raw: bool
-    content: Natural
-    content_dropout: Share
-    similarity: bool
-    position: bool
+    Args:
+        raw: The features themselves, as in the paper.
+        content: Channels of a learned projection of the features.
+        content_dropout: The share of the features that it leaves out, for a whole video at a time.
+        similarity: How the step compares with those around it.
+        position: Where the step is in the video.
+    """
+
+    raw: bool = False
+    content: Natural = 0
+    content_dropout: Share = 0.75
+    similarity: bool = True
+    position: bool = False
 
     def __post_init__(self) -> None:
         if not (self.raw or self.content or self.similarity or self.position):
-            raise UserError("turn on at least one of raw, content, similarity and position")
-
-
-@dataclass(frozen=True)
-class Network:
-    """The arguments of ``FullyConvolutional``."""
-
-    widths: list[Count]
-    depths: list[Count]
-    pointwise: Count
-    skips: list[Natural]
-    decoder: Count
-    upsample: Literal["learned", "linear"]
-    norm: Literal["layer", "batch"]
-    dropout: Share
-    pointwise_dropout: Share
-
-    def __post_init__(self) -> None:
-        if not self.widths or len(self.widths) != len(self.depths):
-            raise UserError("widths and depths need one number each for every block")
-        if any(level >= len(self.widths) for level in self.skips):
-            raise UserError("skips must be below the number of blocks")
-
-    def build(self, inputs: int) -> FullyConvolutional:
-        return FullyConvolutional(inputs, **asdict(self))
-
-
-@dataclass(frozen=True)
-class Choice:
-    """How the gradient crosses the hard choice."""
-
-    method: Literal["sigmoid", "straight_through", "gumbel", "perturbed"]
-    temperature: Positive
-    final_temperature: Positive
-
-    def options(self, progress: float, training: bool) -> dict[str, Any]:
-        """Arguments for ``topk_mask`` and ``select_topk``. The temperature falls geometrically."""
-        temperature = temperature_at(
-            round(1000 * progress), start=self.temperature, end=self.final_temperature, steps=1000
-        )
-        return {"method": self.method, "temperature": temperature, "training": training}
+            raise ValueError("turn on at least one of raw, content, similarity and position")
 
 
 class Selector(nn.Module):
-    """The network behind its inputs: ``features [B, T, D]`` to logits and decoder features."""
+    """From a video's features to a score for each step. The best-scored steps are its keyframes.
 
-    def __init__(self, feature_size: int, inputs: Inputs, network: Network) -> None:
+    Args:
+        feature_size: Features a step.
+        inputs: What SUM-FCN reads.
+        network: Its shape.
+        resample: Stretch every video to this many steps. None keeps its own length.
+        suppress: The weight of a discount on steps that look like one with a higher score.
+    """
+
+    def __init__(
+        self,
+        feature_size: int,
+        *,
+        inputs: Inputs = Inputs(),
+        network: FCNConfig = FCNConfig(),
+        resample: int | None = None,
+        suppress: float = SUPPRESS,
+    ) -> None:
         super().__init__()
-        self.inputs = inputs
+        self.feature_size, self.inputs = feature_size, inputs
+        self.resample, self.suppress = resample, suppress
         if inputs.content:
             self.dropout = nn.Dropout1d(inputs.content_dropout)
             self.project = nn.Linear(feature_size, inputs.content, bias=False)
             self.project.weight.data *= 0.1  # Content overfits first, so it starts out quiet.
-        self.network = network.build(
+        channels = (
             inputs.raw * feature_size
             + inputs.content
             + inputs.similarity * cues.SIMILARITY_CUES
             + inputs.position * cues.POSITION_CUES
         )
+        self.fcn = SumFCN(channels, network)
 
-    def forward(self, features: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
-        def of_each_video(cue: Callable[[Tensor], Tensor]) -> Tensor:
-            with torch.autocast(features.device.type, enabled=False):
-                videos = zip(features.float(), valid.sum(1).tolist(), strict=True)
-                values, _ = pad([cue(video[:length]) for video, length in videos])
-            return F.pad(values, (0, 0, 0, valid.shape[1] - values.shape[1])).to(features.dtype)
+    def forward(self, features: Tensor, valid: Tensor | None = None) -> Tensor:
+        """Scores ``[B, T]`` for ``features [B, T, D]``; ``valid`` is False at trailing padding."""
+        if not self.resample:
+            return self.scores(self.logits(features, valid)[0], features, valid)
+        valid = valid_steps(features, valid)
+        stretched, _ = resampled(features, valid, self.resample)
+        return restored(self.scores(self.logits(stretched)[0], stretched), valid)
+
+    def logits(self, features: Tensor, valid: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """SUM-FCN's logits ``[B, 2, T]`` and decoder features ``[B, T, C]``, with no resampling."""
+
+        def cue(of: Callable[[Tensor], Tensor]) -> Tensor:
+            return _each_video(of, valid, features).to(features.dtype)
 
         parts = [features] if self.inputs.raw else []
         if self.inputs.content:
-            parts.append(self.project(self.dropout(of_each_video(cues.content).mT).mT))
+            parts.append(self.project(self.dropout(cue(cues.content).mT).mT))
         if self.inputs.similarity:
-            parts.append(of_each_video(cues.similarity_cues))
+            parts.append(cue(cues.similarity_cues))
         if self.inputs.position:
-            parts.append(of_each_video(cues.position_cues))
-        return self.network(torch.cat(parts, -1), valid)
+            parts.append(cue(cues.position_cues))
+        return self.fcn(torch.cat(parts, -1), valid)
+
+    def scores(self, logits: Tensor, features: Tensor, valid: Tensor | None = None) -> Tensor:
+        """What the choice ranks: standardised log-odds, less for look-alikes of better steps."""
+        scores = standardized(log_odds(logits), valid)
+        if not self.suppress:
+            return scores
+        return scores + self.suppress * _each_video(cues.distinctness, valid, features, scores)
 
 
-class Reconstructor(nn.Module):
-    """Section 3.3 of the paper: decoder features, merged with the input, rebuild the input."""
-
-    def __init__(self, decoder: int, feature_size: int) -> None:
-        super().__init__()
-        self.expand = nn.Linear(decoder, feature_size)
-        self.rebuild = nn.Linear(feature_size, feature_size)
-
-    def forward(self, decoded: Tensor, features: Tensor) -> Tensor:
-        return self.rebuild(self.expand(decoded) + features)
-
-
-def log_odds(logits: Tensor) -> Tensor:
-    """The scores ``[B, T]`` behind logits ``[B, 2, T]``."""
-    return logits[:, 1].float() - logits[:, 0].float()
+def _each_video(cue: Callable[..., Tensor], valid: Tensor | None, *batches: Tensor) -> Tensor:
+    """``cue`` of each video in ``batches [B, T, ...]``, in float32, with zeros at the padding."""
+    if torch.compiler.is_exporting():  # A loop over the videos would fix their number.
+        if valid is not None:
+            raise ValueError("Export this network without `valid`: its cues take no padding there.")
+        return cue(*(batch.float() for batch in batches))
+    valid, rows = valid_steps(batches[0], valid), []
+    with torch.autocast(valid.device.type, enabled=False):
+        for length, *video in zip(valid.sum(1).tolist(), *batches, strict=True):
+            row = cue(*(values[:length].float() for values in video))
+            rows.append(F.pad(row, (0, 0) * (row.ndim - 1) + (0, valid.shape[1] - length)))
+    return torch.stack(rows)

@@ -24,8 +24,18 @@ TENSORS: dict[str, dict[str, str]] = {
     },
     "symmetric_covariance": {"model.network.": "network.pair_network."},
     # --
-    "keyframes": {},
-    "keyframes_planted": {},
+    "keyframes": {
+        "selector.network.": "network.fcn.",
+        "selector.": "network.",
+        "linear_baselines.": "baselines.linear.",
+    },
+    "keyframes_planted": {
+        **{
+            f"network.{part}.": f"network.fcn.{part}."
+            for part in ("blocks", "pointwise", "bottom", "skips", "upsample", "head")
+        },
+        "classifier.": "network.classifier.",
+    },
 }
 """For each kind of model, the start of a tensor's name in format 1, and what replaces it.
 

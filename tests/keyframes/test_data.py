@@ -1,5 +1,6 @@
 """HDF5 files, TVSum, folders of videos, their splits, and the planted sequences."""
 
+import dataclasses
 import json
 import shutil
 
@@ -8,11 +9,12 @@ import numpy as np
 import pytest
 import torch
 
+import scatterzoo
 from scatterzoo.core.errors import UserError
 from scatterzoo.data.videos import tvsum
 from scatterzoo.data.videos.hdf5 import FeatureFile
 from scatterzoo.data.videos.video import Extraction
-from scatterzoo.models.keyframes.protocol import Judges
+from scatterzoo.models.keyframes.protocol import Evaluator
 
 SPLITS = ("train", "val", "test")
 
@@ -69,6 +71,26 @@ def test_attributes_name_a_files_features(write_features, tmp_path):
     assert FeatureFile(path, 1000).record.extraction == Extraction("resnet18", 96, 2.0)
 
 
+def test_no_description_stands_in_for_the_attributes(videos, write_features, tmp_path):
+    with h5py.File(
+        path := write_features(tmp_path / "features_resnet18.h5", size=512), "r+"
+    ) as file:
+        file.attrs["features"] = "timm/resnet18.a1_in1k, second block, bilinear to 96x96"
+    assert videos(f"data.train={path}").model_metadata["features"]["extraction"] is None
+
+
+def test_the_shipped_model_reads_the_tvsum_features_under_any_name(
+    videos, command, data_dir, tmp_path
+):
+    if not (ready := data_dir / "tvsum" / "features_resnet18.h5").is_file():
+        pytest.skip("needs TVSum's features")
+    copy = shutil.copy(ready, tmp_path / "mine.h5")
+    assert len(json.loads(command("predict", "weights=keyframes", f"input={copy}"))) == 50
+    shipped = dataclasses.asdict(scatterzoo.load("keyframes").features)
+    for word in f"data_dir={data_dir}", f"data.train={copy}":
+        assert videos(word).model_metadata["features"] == shipped
+
+
 def test_a_cut_off_or_overlong_file_is_refused(write_features, tmp_path):
     path = write_features(tmp_path / "a.h5")
     with pytest.raises(UserError, match="data.max_length="):
@@ -76,6 +98,12 @@ def test_a_cut_off_or_overlong_file_is_refused(write_features, tmp_path):
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(UserError, match="cut off"):
         FeatureFile(path, 1000)
+
+
+def test_the_splits_keep_their_members_and_order(videos, write_features, tmp_path):
+    split = names(videos(f"data.train={write_features(tmp_path / 'a.h5')}"))
+    numbers = {key: [int(name[6:]) for name in part] for key, part in split.items()}
+    assert numbers == {"train": [5, 2, 4, 3], "val": [1], "test": [6, 7]}
 
 
 def test_folds_test_every_video_once_and_never_leak(videos, write_features, tmp_path):
@@ -156,7 +184,7 @@ def test_the_real_scores_line_up_with_the_real_features(videos, data_dir):
         pytest.skip("needs TVSum's human scores")
     video = videos(f"data_dir={data_dir}").videos("val")[0]
     assert video.scores.shape == (20, video.n_frames)
-    assert Judges(video).rank_correlations(video.importance)["kendall_tau"] > 0.2
+    assert Evaluator(video).rank_correlations(video.importance)["kendall_tau"] > 0.2
 
 
 def test_planted_frames_differ_in_neither_norm_nor_position(build, rng):

@@ -11,9 +11,11 @@ from PIL import Image
 
 import scatterzoo
 from scatterzoo.core.errors import UserError
+from scatterzoo.data.videos import render
 from scatterzoo.data.videos.decode import VideoFile, upright
 from scatterzoo.data.videos.video import Video
-from scatterzoo.models.keyframes import baselines, render
+from scatterzoo.models.keyframes import baselines
+from scatterzoo.models.keyframes.resampling import evenly_spaced
 from scatterzoo.models.keyframes.summary import Request, Timing
 
 pytestmark = pytest.mark.usefixtures("fake_backbone")
@@ -128,6 +130,13 @@ def test_bad_requests_fail_before_any_work(
     assert fake_backbone.frames == 0
 
 
+@pytest.mark.parametrize("word", ["output=file/a.json", "sheet=file/a.jpg", "video=file/a.mp4"])
+def test_a_place_that_cannot_be_written_is_named(predict, write_clip, tmp_path, word):
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match="Cannot write .*file"):
+        predict(f"input={write_clip(tmp_path / 'clip.mp4')}", word)
+
+
 def test_values_in_memory(model, scenes):
     features = scenes([20, 30, 50], size=512)
     assert len(model.predict(features).keyframes) == 5
@@ -157,5 +166,5 @@ def test_smooth_scores_give_one_keyframe_a_peak():
 def test_the_shipped_model_covers_uneven_shots_better_than_even_spacing(model, scenes):
     features = torch.from_numpy(scenes([80, 8, 10, 60, 9, 12, 8, 13], size=512, noise=0.3))
     steps = torch.tensor([keyframe.step for keyframe in model.predict(features).keyframes])
-    even = baselines.mean_distance(features, baselines.evenly_spaced(200, 10))
+    even = baselines.mean_distance(features, evenly_spaced(200, 10))
     assert baselines.mean_distance(features, steps) < 0.9 * even

@@ -11,43 +11,45 @@ from scatterzoo.core.errors import UserError
 from scatterzoo.data.videos.data import pad
 from scatterzoo.data.videos.video import Video
 from scatterzoo.layers import topk_mask
-from scatterzoo.models.keyframes import baselines, cues, losses
-from scatterzoo.models.keyframes.selector import Inputs, Network, Selector, log_odds
+from scatterzoo.models.keyframes import baselines, cues, losses, model
+from scatterzoo.models.keyframes.model import FCNConfig, SumFCN, log_odds
+from scatterzoo.models.keyframes.resampling import evenly_spaced, restored
+from scatterzoo.models.keyframes.selector import Inputs, Selector
 
 NETWORKS = {
-    "small": Network([4, 4, 4], [2, 2, 2], 4, [2, 1, 0], 4, "linear", "layer", 0.0, 0.0),
-    "paper": Network([4, 4, 4, 8, 8], [2, 2, 3, 3, 3], 8, [4], 4, "learned", "batch", 0.0, 0.0),
+    "small": FCNConfig([4, 4, 4], [2, 2, 2], 4, [2, 1, 0], 4, "linear", "layer", 0.0, 0.0),
+    "paper": FCNConfig([4, 4, 4, 8, 8], [2, 2, 3, 3, 3], 8, [4], 4, "learned", "batch", 0.0, 0.0),
 }
 EVERYTHING = Inputs(raw=True, content=3, content_dropout=0.0, similarity=True, position=True)
 
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_padding_changes_nothing(name):
-    selector = Selector(6, EVERYTHING, NETWORKS[name]).eval()
+    selector = Selector(6, inputs=EVERYTHING, network=NETWORKS[name]).eval()
     videos = [torch.randn(length, 6) for length in (1, 2, 31, 33, 70)]
     features, valid = pad(videos)
-    together, _ = selector(features.masked_fill(~valid[..., None], torch.nan), valid)
+    together, _ = selector.logits(features.masked_fill(~valid[..., None], torch.nan), valid)
     for row, video in zip(together, videos, strict=True):
-        alone, _ = selector(*pad([video]))
+        alone, _ = selector.logits(*pad([video]))
         torch.testing.assert_close(row[:, : len(video)], alone[0], atol=1e-5, rtol=1e-4)
 
 
 def test_linear_upsampling_cannot_favour_every_second_step():
-    logits, _ = NETWORKS["small"].build(3)(torch.ones(1, 256, 3), torch.ones(1, 256, dtype=bool))
+    logits, _ = SumFCN(3, NETWORKS["small"])(torch.ones(1, 256, 3), torch.ones(1, 256, dtype=bool))
     assert logits[0, :, 96:160].std(1).max() < 1e-6
 
 
 def test_batch_statistics_leave_padding_out():
-    selector = Selector(6, EVERYTHING, NETWORKS["paper"]).double()
+    selector = Selector(6, inputs=EVERYTHING, network=NETWORKS["paper"]).double()
     features, valid = pad([torch.randn(100, 6), torch.randn(70, 6)])
-    wider, _ = selector(F.pad(features, (0, 0, 0, 90)).double(), F.pad(valid, (0, 90)))
-    tight, _ = selector(features.double(), valid)
+    wider, _ = selector.logits(F.pad(features, (0, 0, 0, 90)).double(), F.pad(valid, (0, 90)))
+    tight, _ = selector.logits(features.double(), valid)
     torch.testing.assert_close(wider[..., :100].mT[valid], tight.mT[valid])
 
 
 def test_two_by_320_scores_become_exactly_y_ones_with_gradient_for_the_rest():
     features, valid = pad([torch.randn(320, 6)])
-    logits, _ = Selector(6, EVERYTHING, NETWORKS["paper"])(features, valid)
+    logits, _ = Selector(6, inputs=EVERYTHING, network=NETWORKS["paper"]).logits(features, valid)
     logits.retain_grad()
     mask = topk_mask(log_odds(logits), 16)[0]
     losses.coverage(features[0], mask).backward()
@@ -76,12 +78,12 @@ def test_the_papers_losses_match_plain_formulas():
     pairs = itertools.permutations(rebuilt[0, [1, 3, 6]], 2)
     cosine = np.mean([F.cosine_similarity(a, b, dim=0) for a, b in pairs])
     error = (rebuilt - features)[0, [1, 3, 6]].square().sum() / 3
-    assert losses.diversity(rebuilt, mask).item() == pytest.approx(cosine, abs=1e-6)
-    torch.testing.assert_close(losses.reconstruction(rebuilt, features, mask), error)
+    assert model.diversity(rebuilt, mask).item() == pytest.approx(cosine, abs=1e-6)
+    torch.testing.assert_close(model.reconstruction(rebuilt, features, mask), error)
 
     logits, valid = torch.randn(1, 2, 9), torch.arange(9)[None] < 8
     weighted = F.cross_entropy(logits[..., :8], mask[:, :8].long(), torch.tensor([1 / 5, 1 / 3]))
-    torch.testing.assert_close(losses.class_weighted(logits, mask, valid), weighted)
+    torch.testing.assert_close(model.supervised_loss(logits, mask, valid), weighted)
 
 
 def test_regression_ignores_offsets_and_padding():
@@ -118,13 +120,20 @@ def test_only_the_best_of_several_look_alikes_keeps_its_score():
     assert cues.distinctness(far_apart, -torch.arange(1026.0))[-1] > 0
 
 
+def test_resampled_scores_return_to_each_videos_own_steps():
+    scores, valid = torch.randn(2, 12), torch.arange(30) < torch.tensor([[30], [7]])
+    for row, found, length in zip(scores, restored(scores, valid), (30, 7), strict=True):
+        expected = F.interpolate(row[None, None], length, mode="linear")[0, 0]
+        torch.testing.assert_close(found[:length], expected)
+
+
 def test_greedy_matches_a_plain_loop():
     features, chosen = torch.randn(40, 5), []
     for _ in range(6):
         options = [baselines.mean_distance(features, torch.tensor([*chosen, i])) for i in range(40)]
         chosen.append(int(np.argmin(options)))
     assert baselines.greedy(features, 6).tolist() == chosen
-    assert baselines.evenly_spaced(20, 4).tolist() == [2, 7, 12, 17]
+    assert evenly_spaced(20, 4).tolist() == [2, 7, 12, 17]
 
 
 def test_each_linear_baseline_sees_only_its_own_inputs(scenes):

@@ -9,7 +9,7 @@ import torch
 from scipy.stats import kendalltau, spearmanr
 
 from scatterzoo.data.videos.video import Video
-from scatterzoo.models.keyframes.protocol import Judges, f_scores
+from scatterzoo.models.keyframes.protocol import Evaluator, f_scores
 from scatterzoo.models.keyframes.shots import choose_shots, knapsack, segment, spans
 
 
@@ -74,7 +74,7 @@ def test_knapsack_matches_brute_force(seed):
 
 def test_a_hundred_identical_frames_give_a_summary_within_budget():
     video = Video("still", torch.ones(100, 4), np.arange(100), 100)
-    assert Judges(video).summary(np.zeros(100)).sum() == 15
+    assert Evaluator(video).summary(np.zeros(100)).sum() == 15
 
 
 def test_a_hundred_one_frame_shots_give_fifteen():
@@ -92,18 +92,18 @@ def test_summe_takes_the_closest_person_and_tvsum_the_mean():
     people[0, :3] = people[1, 10:13] = True
     shots = spans(np.array([0, 3, 10, 13]), 20)
     video = Video("v", torch.ones(20, 2), np.arange(20), 20, shots=shots, summaries=people)
-    assert Judges(video).judge(-np.arange(20.0))["f_score"] == 0.5
-    assert Judges(video, best_match=True).judge(-np.arange(20.0))["f_score"] == 1
-    assert Judges(video).agreement()["f_score"] == 0
+    assert Evaluator(video).evaluate(-np.arange(20.0))["f_score"] == 0.5
+    assert Evaluator(video, best_match=True).evaluate(-np.arange(20.0))["f_score"] == 1
+    assert Evaluator(video).agreement()["f_score"] == 0
 
 
 def test_rank_correlations_are_taken_with_each_person_over_frames():
     random = np.random.default_rng(0)
     people, scores = random.integers(1, 6, (3, 58)), random.normal(size=12)
-    judges = Judges(Video("v", torch.randn(12, 4), 5 * np.arange(12), 58, scores=people))
-    found, held = judges.judge(scores), np.repeat(scores, 5)[:58]
+    evaluator = Evaluator(Video("v", torch.randn(12, 4), 5 * np.arange(12), 58, scores=people))
+    found, held = evaluator.evaluate(scores), np.repeat(scores, 5)[:58]
     for key, statistic in ("kendall_tau", kendalltau), ("spearman_rho", spearmanr):
         assert found[key] == pytest.approx(np.mean([statistic(held, p)[0] for p in people]))
         pairs = [statistic(a, b)[0] for a, b in itertools.permutations(people, 2)]
-        assert judges.agreement()[key] == pytest.approx(np.mean(pairs))
-    assert judges.rank_correlations(np.ones(12)) == {"kendall_tau": 0, "spearman_rho": 0}
+        assert evaluator.agreement()[key] == pytest.approx(np.mean(pairs))
+    assert evaluator.rank_correlations(np.ones(12)) == {"kendall_tau": 0, "spearman_rho": 0}

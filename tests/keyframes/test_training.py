@@ -1,11 +1,14 @@
 """Whole runs: what is learned, and what may not influence it."""
 
+import copy
+import pickle
+
 import pytest
 import torch
 
 from scatterzoo import gradflow
 from scatterzoo.core.errors import UserError
-from tests.support import assert_same_tensors, metrics_of, weights_of
+from tests.support import Tiny, assert_same_tensors, metrics_of, weights_of
 
 QUICK = ("trainer.max_steps=6", "trainer.val_check_interval=2", "check_gradients=false")
 
@@ -16,7 +19,7 @@ def _no_report(monkeypatch):
 
 
 def fit(task, batches, steps, rate):
-    groups = [{"params": p, "lr": rate * task.rate_scale(n)} for n, p in task.named_parameters()]
+    groups = [{"params": p, "lr": rate * task.lr_multiplier(n)} for n, p in task.named_parameters()]
     optimizer = torch.optim.Adam(groups)
     for step in range(steps):
         optimizer.zero_grad()
@@ -33,7 +36,7 @@ def test_planted_frames_are_found_only_if_gradient_crosses_the_choice(
     )
     fit(task, lambda _: data.batch("train", list(range(32)), rng), 120, 2e-3)
     with task.evaluating():
-        results = task.assess(data.batch("val", list(range(64)), rng), final=True)
+        results = task.evaluation_step(data.batch("val", list(range(64)), rng), final=True)
     assert low <= task.summarize(results)["recall"] <= high
 
 
@@ -71,6 +74,43 @@ def test_shuffled_test_labels_choose_the_same_checkpoint(train, write_features, 
         assert {f"baseline/{name}/{k}" for k in ("kendall_tau", "spearman_rho", "f_score")} < {
             *first
         }
+
+
+def test_fine_tuning_reports_this_datas_ridge_baselines(train, command, write_features, tmp_path):
+    def ridges(folder):
+        return {k: v for k, v in metrics_of(folder).items() if k.startswith("baseline/ridge")}
+
+    theirs, ours = (write_features(tmp_path / f"{seed}.h5", seed=seed) for seed in (1, 2))
+    test = write_features(tmp_path / "test.h5", 2)
+    words = ["experiment=keyframes_tvsum", *QUICK, "trainer.max_steps=1", f"data.test={test}"]
+    source, fresh = (train(*words, f"data.train={path}") for path in (theirs, ours))
+    tuned = train(*words, f"data.train={ours}", f"init_from={source}")
+    command("evaluate", f"weights={tuned}", f"run_dir={tmp_path / 'again'}")
+    assert ridges(tmp_path / "again") == ridges(tuned) == ridges(fresh) != ridges(source)
+    assert all(name.startswith("network.") for name in weights_of(tuned))
+
+
+@pytest.mark.parametrize("name", ["keyframes", "keyframes_planted"])
+@pytest.mark.parametrize(
+    "duplicate",
+    [copy.deepcopy, lambda task: pickle.loads(pickle.dumps(task))],
+    ids=["deepcopy", "pickle"],
+)
+def test_a_copy_trains_its_own_network(build, rng, name, duplicate):
+    task, data = build(*Tiny.read(name).overrides)
+    twin = duplicate(task)
+    twin.loss(data.batch("train", [0, 1], rng))["loss"].backward()
+    assert all(parameter.grad is not None for parameter in twin.parameters())
+    assert all(parameter.grad is None for parameter in task.parameters())
+
+
+@pytest.mark.parametrize(("final", "reads"), [(0.3, 0), (0.1, 1)])
+def test_only_a_schedule_asks_for_the_step(build, rng, monkeypatch, final, reads):
+    task, data = build(*Tiny.read("keyframes").overrides, f"model.choice.final_temperature={final}")
+    asked = []
+    monkeypatch.setattr(type(task), "progress", property(lambda _: asked.append(True) or 0.5))
+    task.loss(data.batch("train", [0], rng))
+    assert len(asked) == reads
 
 
 def test_unsupervised_weights_owe_nothing_to_labels(train, write_features, tmp_path):

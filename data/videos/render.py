@@ -1,9 +1,7 @@
-"""The contact sheet and the summary video."""
+"""The summary video: stretches of a video file, joined."""
 
 from __future__ import annotations
 
-import io
-import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from fractions import Fraction
@@ -11,57 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 from tqdm import tqdm
 
 from scatterzoo.core.errors import UserError
-from scatterzoo.core.files import atomic_write
-from scatterzoo.data.videos.decode import Step, VideoFile, upright
-from scatterzoo.models.keyframes.summary import Keyframe
+from scatterzoo.core.streams import writing
+from scatterzoo.data.videos.decode import VideoFile, upright
 
 if TYPE_CHECKING:
     from av import AudioFrame
 
-SHEET_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv")
-_THUMBNAIL = 256  # Pixels along the longer side.
-_SHEET = 8192
-_LABEL, _GAP = 18, 4
 _TICK = Fraction(1, 60_000)
 _SAMPLE_RATE = 48_000
-
-
-class Thumbnails:
-    """A small JPEG of each sampled frame, kept while the video streams by: under 10 kB a step."""
-
-    def __init__(self, file: VideoFile) -> None:
-        self.file, self.jpegs = file, dict[int, bytes]()
-
-    def add(self, step: Step) -> None:
-        if step.number not in self.jpegs:
-            shape = self.file.shape(step.frame)
-            width, height = (max(round(side * _THUMBNAIL / max(shape)), 1) for side in shape)
-            jpeg = io.BytesIO()
-            Image.fromarray(upright(step.frame, width, height)).save(jpeg, "JPEG", quality=80)
-            self.jpegs[step.number] = jpeg.getvalue()
-
-    def sheet(self, keyframes: Sequence[Keyframe]) -> Image.Image:
-        """The keyframes in rows, each above its time."""
-        images = [Image.open(io.BytesIO(self.jpegs[keyframe.frame])) for keyframe in keyframes]
-        columns = min(len(images), max(4, math.ceil(math.sqrt(len(images)))))
-        shrink = min(1, _SHEET / (columns * _THUMBNAIL))
-        width, height = (max(round(side * shrink), 1) for side in images[0].size)
-        across, down = width + _GAP, height + _LABEL + _GAP
-        size = columns * across + _GAP, math.ceil(len(images) / columns) * down + _GAP
-        sheet = Image.new("RGB", size, "#181818")
-        draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
-        for i, keyframe in enumerate(keyframes):
-            left, top = _GAP + i % columns * across, _GAP + i // columns * down
-            with images[i] as image:
-                sheet.paste(image.resize((width, height)), (left, top))
-                image.close()
-            draw.text((left + 2, top + height + 2), keyframe.timestamp[:-2], "white", font)
-        return sheet
 
 
 def write_video(source: Path, segments: Sequence[tuple[float, float]], target: Path) -> None:
@@ -72,7 +31,7 @@ def write_video(source: Path, segments: Sequence[tuple[float, float]], target: P
     offsets = np.cumsum([0, *(end - start for start, end in segments)])
     with (
         VideoFile(source) as file,
-        atomic_write(target) as partial,
+        writing(target) as partial,
         av.open(str(partial.absolute()), "w") as container,
         tqdm(None, target.name, round(segments[-1][1]), False, unit="s", disable=None) as bar,
     ):
