@@ -140,7 +140,7 @@ def write_summaries(
         write_video(source, summary.segments, video)
         print(f"Summary video: {video}", file=sys.stderr)
     if failures:
-        raise UserError(f"These could not be read, and were left out: {', '.join(failures)}.")
+        raise UserError(f"These failed, and were left out: {', '.join(failures)}.")
 
 
 def emit_json(found: Any, output: Place) -> None:
