@@ -19,10 +19,10 @@ from typing import Any
 from unittest import mock
 
 import torch
+from pytorch_lightning.callbacks import LambdaCallback
 
-from scatterzoo.app import guard
-from scatterzoo.app.cli import dispatch
-from scatterzoo.core.batches import TrainingBatches
+import scatterzoo
+from scatterzoo.core.batches import _Batches
 from scatterzoo.core.task import Task
 
 EXPERIMENTS = [
@@ -55,7 +55,7 @@ def measure(experiment: str, steps: int) -> Counter[str]:
 
         return wrapper
 
-    def after_backward(_: guard.Guard, trainer: Any, task: Task) -> None:
+    def after_backward(trainer: Any, task: Task) -> None:
         if task.global_step == WARM_UP:
             spent.clear()
             spent["all"] = -time.process_time() / steps
@@ -64,22 +64,21 @@ def measure(experiment: str, steps: int) -> Counter[str]:
             raise _Done
 
     watched = [
-        ("data", TrainingBatches, "__getitem__"),
-        ("model", Task, "training_step"),
+        ("data", _Batches, "__getitem__"),
+        ("model", type(scatterzoo.build(f"experiment={experiment}")[0]), "loss"),
         ("model", torch.Tensor, "backward"),
-        ("model", guard, "get_total_norm"),
-        ("model", guard, "clip_grads_with_norm_"),
+        ("model", Task, "configure_gradient_clipping"),
         ("model", importlib.import_module("torch.optim.adam"), "adam"),
     ]
     with contextlib.ExitStack() as stack:
         for part, owner, name in watched:
             stack.enter_context(mock.patch.object(owner, name, timed(part, getattr(owner, name))))
-        stack.enter_context(mock.patch.object(guard.Guard, "on_after_backward", after_backward))
         stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
         stack.enter_context(contextlib.suppress(_Done))
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         words = ["test=false", "threads=1", "trainer.val_check_interval=1000000"]
-        dispatch(["train", f"experiment={experiment}", "trainer=cpu", *words, f"run_dir={folder}"])
+        words += [f"experiment={experiment}", "trainer=cpu", f"run_dir={folder}"]
+        scatterzoo.train(*words, callbacks=[LambdaCallback(on_after_backward=after_backward)])
     return spent
 
 

@@ -1,7 +1,5 @@
 """The LightningModules: one scores real videos, the other learns from a sequence's label alone."""
 
-# ruff: noqa: B008 (the defaults are frozen dataclasses)
-
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence

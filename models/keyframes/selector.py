@@ -1,7 +1,5 @@
 """SUM-FCN with what we put around it: cues before it, and a discount on look-alikes after."""
 
-# ruff: noqa: B008 (the defaults are frozen dataclasses)
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -70,7 +70,7 @@ class Transformer(layers.SpatialTransformer):
 
         # 3.2 Grid generator: pixel i of the view reads the image at (y_i, x_i) = T_theta(G_i).
         frame = (height, width)
-        coords, matrix = self._locate([theta], frame, self.size or frame)  # [B, h, w, 2], [B, 3, 3]
+        coords, matrix = self.grid([theta], frame, self.size or frame)  # [B, h, w, 2], [B, 3, 3]
 
         # 3.3 Sampler: V_i = sum_nm U_nm max(0, 1 - |y_i - n|) max(0, 1 - |x_i - m|). This has a
         # derivative in y_i and x_i, through which the classifier's loss reaches theta.

@@ -286,7 +286,7 @@ def _drop_leftovers(config: Config, choices: Mapping[str, str], overrides: Seque
 
 
 def compose_groups(request: Request, rest: Config | None = None) -> Config:
-    """What the request's groups give, beside the ``rest`` of a run. Required values stay ``???``."""
+    """What the request's groups give, beside the ``rest`` of a run. ``???`` stays as it is."""
     for group, name in request.pairs().items():
         for item in name.strip("[]").split(","):
             choose(request, group, item.strip())
@@ -308,7 +308,7 @@ def apply(config: Config, pairs: Mapping[str, str], extend: Collection[str] = ()
     This is for configs that come from files, which must not be able to call a resolver. The
     sections ``extend`` take new keys. Returns the targets that the overrides name.
     """
-    named = {}
+    named: dict[str, str] = {}
     for key, text in pairs.items():
         key = upgrade.keys(config).get(key, key)
         *parents, last = key.removeprefix("~").split(".")

@@ -59,7 +59,8 @@ class Report(Callback):
                 scale = trainer.accumulate_grad_batches if key == "loss" else 1
                 self._outputs[f"train/{key}"].append(torch.as_tensor(value).detach() * scale)
         stepped, self._step = trainer.global_step > self._step, trainer.global_step
-        if stepped and (self._step % trainer.log_every_n_steps == 0 or trainer.should_stop):
+        every = trainer.log_every_n_steps  # type: ignore[attr-defined]
+        if stepped and (self._step % every == 0 or trainer.should_stop):
             pl_module.log("train/lr", self._record_training(trainer))
 
     def on_validation_batch_end(

@@ -101,7 +101,8 @@ def _trainer(settings: schema.Trainer, callbacks: list[Callback], arguments: dic
     bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if not bar and (bar := settings.enable_progress_bar and sys.stderr.isatty()):
         callbacks.append(_ProgressBar(console_kwargs={"stderr": True}))
-    usual = {"enable_model_summary": False, "inference_mode": False, "enable_progress_bar": bar}
+    usual: dict[str, Any] = {"enable_model_summary": False, "inference_mode": False}
+    usual["enable_progress_bar"] = bar
     try:
         trainer = Trainer(**placement, **(usual | arguments), callbacks=callbacks, plugins=plugins)
     except (MisconfigurationException, TypeError, ValueError, RuntimeError) as error:

@@ -24,9 +24,8 @@ class UpgradeCheckpoint(Callback):
         self._checkpoint, run, step = checkpoint, checkpoint["run"], checkpoint["global_step"]
         batches = step * trainer.accumulate_grad_batches
         per_epoch = len(trainer.datamodule.train_dataloader())  # type: ignore[attr-defined]
-        loop = trainer.fit_loop.state_dict() | loop_state(
-            *divmod(batches, per_epoch), batches, step
-        )
+        epoch, position = divmod(batches, per_epoch)
+        loop = trainer.fit_loop.state_dict() | loop_state(epoch, position, batches, step)
         steps = loop["epoch_loop.automatic_optimization.optim_progress"]["optimizer"]["step"]
         steps["total"] = {"ready": step, "completed": step}
         checkpoint["loops"] = {"fit_loop": loop}
@@ -56,7 +55,7 @@ class UpgradeCheckpoint(Callback):
         checkpoint, self._checkpoint = self._checkpoint, {}
         if not checkpoint:
             return
-        schedulers = trainer.lr_scheduler_configs
+        schedulers: list[Any] = trainer.lr_scheduler_configs
         with warnings.catch_warnings(action="ignore"):  # Stepping before the optimizer is meant.
             for config in schedulers:
                 if config.interval == "step" and not config.reduce_on_plateau:

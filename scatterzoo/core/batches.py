@@ -52,7 +52,8 @@ class TrainingSampler(_Sampler):
 
     def __init__(self, data: Data, seed: int) -> None:
         super().__init__(data, "train")
-        self.seed, self.trainer, self.epoch = seed, data.trainer, data._epochs_drawn
+        self.seed, self.epoch = seed, data._epochs_drawn
+        self.trainer: Any = data.trainer
 
     def __len__(self) -> int:
         return self.per_epoch(

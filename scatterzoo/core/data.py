@@ -130,7 +130,7 @@ class Data(Named, LightningDataModule, ABC):
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int = 0
     ) -> Any:
-        model = self.trainer and self.trainer.lightning_module
+        model = self.trainer.lightning_module if self.trainer else None
         if model is not None and is_overridden("transfer_batch_to_device", model):
             return model.transfer_batch_to_device(batch, device, dataloader_idx)
         if device.type == "cpu":  # Walking through a batch's lists of text is not free.

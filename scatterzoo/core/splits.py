@@ -5,6 +5,7 @@ A data set puts its examples in an order that its seed fixes, and `hold_out` dea
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from scatterzoo.core.errors import UserError
 
 
 def hash_ranks(
-    keys: Iterable[str], algorithm: Callable[[bytes], "hashlib._Hash"] = hashlib.sha256
+    keys: Iterable[str], algorithm: Callable[[bytes], Any] = hashlib.sha256
 ) -> np.ndarray:
     """Each key's rank by its hash, whatever the order of the keys. Equal keys share a rank."""
     digests = (algorithm(key.encode(errors="surrogateescape")).digest() for key in keys)

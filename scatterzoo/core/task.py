@@ -6,12 +6,13 @@ import json
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from pytorch_lightning import Callback, LightningModule
+from pytorch_lightning.utilities import AttributeDict
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -276,7 +277,7 @@ class Task(Named, LightningModule, ABC):
 
     @property
     def _fitting(self) -> bool:
-        state = self._trainer and self._trainer.state
+        state = self._trainer.state if self._trainer else None
         return state is not None and state.fn == "fit" and state.status == "running"
 
     def _total_steps(self) -> int | None:
@@ -312,10 +313,10 @@ class Task(Named, LightningModule, ABC):
         return [] if present or self._noise_seed is None else [ExactResume(self._noise_seed)]
 
     @property
-    def hparams_initial(self) -> MutableMapping:
+    def hparams_initial(self) -> AttributeDict:
         """What loggers are given: the settings, without long lists such as a vocabulary."""
         settings = super().hparams_initial.items()
-        return {key: v for key, v in settings if not isinstance(v, list) or len(v) <= 32}
+        return AttributeDict({k: v for k, v in settings if not isinstance(v, list) or len(v) <= 32})
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if weights.KEY not in checkpoint:

@@ -10,14 +10,14 @@ from types import CodeType
 import pytest
 import torch
 
-from scatterzoo.core.batches import TrainingBatches
 from scatterzoo.gradflow import explain, path
 
 
 @pytest.fixture(scope="module")
 def model(tiny, build):
     task, data = build(*tiny.overrides)
-    batch = TrainingBatches(data, 0)[0]
+    task.set_step(0)
+    batch = next(iter(data.train_dataloader()))
     return task, lambda: task.loss(batch)["loss"]
 
 

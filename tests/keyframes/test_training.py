@@ -22,6 +22,7 @@ def fit(task, batches, steps, rate):
     groups = [{"params": p, "lr": rate * task.lr_multiplier(n)} for n, p in task.named_parameters()]
     optimizer = torch.optim.Adam(groups)
     for step in range(steps):
+        task.set_step(step, steps)
         optimizer.zero_grad()
         task.loss(batches(step))["loss"].backward()
         optimizer.step()

@@ -137,12 +137,12 @@ class SpatialTransformer(nn.Module):
         frame = (height, width)
         params: list[Tensor] = []  # one [B, N, P] a step
         for step, regressor in enumerate(self.regressors):
-            view = self._read(x, self._locate(params, frame, frame)[0]) if params else x
+            view = self._read(x, self.grid(params, frame, frame)[0]) if params else x
             found = self.localisers[step % len(self.localisers)](view)
             params.append(regressor(found, batch, shared=not params))
 
         size = self.size or frame
-        coords, matrix = self._locate(params, frame, size)
+        coords, matrix = self.grid(params, frame, size)
         return Transformed(
             output=self._read(x, coords).reshape(batch, self.heads * channels, *size),
             coords=coords.unflatten(0, (batch, self.heads)),
@@ -162,11 +162,12 @@ class SpatialTransformer(nn.Module):
             antialias=self.antialias,
         )
 
-    def _locate(
+    def grid(
         self, params: Sequence[Tensor], frame: tuple[int, int], size: Sequence[int]
     ) -> tuple[Tensor, Tensor | None]:
-        """Chain the steps so far into coords [B * N, *size, 2], and one matrix if they have one.
+        """The grid generator: coords [B * N, *size, 2], and one matrix if the steps have one.
 
+        ``params`` holds [B, N, P] for each step so far, and ``frame`` is the input's (H, W).
         An output pixel goes to the starting view, through the steps from last to first, and then
         to the input's pixels. Matrices are multiplied up, and only a spline has to move the points.
         """
