@@ -24,7 +24,7 @@ data:
   batch_size: 16
   eval_batch_size: 16
   max_vocabulary: 50000
-  hide: 0.0
+  word_dropout: 0.0
   truncate_source: 400
   truncate_target: 100
 monitor: {metric: val/rougeL, mode: max}

@@ -37,20 +37,20 @@ def encode(
     examples: Sequence[Example],
     vocabulary: Vocabulary,
     *,
-    hide: float = 0.0,
+    word_dropout: float = 0.0,
     rng: random.Random | None = None,
 ) -> Encoded:
     """Number a batch. A target word that is neither known nor in its source becomes UNK.
 
-    On average a share `hide` of each source's words are treated as unknown, on both sides. That
-    teaches copying even when the vocabulary holds every training word.
+    On average a share `word_dropout` of each source's words are treated as unknown, on both sides.
+    That teaches copying even when the vocabulary holds every training word.
     """
     known = vocabulary.ids
     sources, targets, tags, unknowns = [], [], [], []
     for example in examples:
         words = dict.fromkeys(example.source)
-        if hide and rng:
-            rate = rng.uniform(0, 2 * hide)  # some examples stay whole, some lose many words
+        if word_dropout and rng:
+            rate = rng.uniform(0, 2 * word_dropout)  # some examples stay whole, some lose many
             unknown = [word for word in words if word not in known or rng.random() < rate]
         else:
             unknown = [word for word in words if word not in known]

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from scatterzoo.core.data import Split
 from scatterzoo.core.errors import UserError
-from scatterzoo.core.settings import PathOrName, UserPath
+from scatterzoo.core.settings import PathOrName, Share, UserPath
 from scatterzoo.core.tables import Table, read_table
 from scatterzoo.core.text import read_lines
+from scatterzoo.data.text.in_memory import read_examples
 from scatterzoo.data.text.pairs import Pair, Pairs
 
 if TYPE_CHECKING:
@@ -39,21 +40,23 @@ class Corpus(Pairs):
     """
 
     kind = "text"
+    takes_examples = True
 
     def __init__(
         self,
         *,
-        train: Place | None,
-        val: Place | None,
-        test: Place | None,
-        source: str,
-        target: str,
-        tags: str | None,
-        subset: str | None,
-        delimiter: str | None,
+        train: Place | None = None,
+        val: Place | None = None,
+        test: Place | None = None,
+        source: str = "source",
+        target: str = "target",
+        tags: str | None = None,
+        subset: str | None = None,
+        delimiter: str | None = None,
+        word_dropout: Share = 0.2,
         **common: Any,
     ) -> None:
-        super().__init__(**common)
+        super().__init__(word_dropout=word_dropout, **common)
         self.places = {"train": train, "val": val, "test": test}
         self.columns = (source, tags) if tags else (source,)
         self.target, self.subset, self.delimiter = target, subset, delimiter
@@ -61,12 +64,19 @@ class Corpus(Pairs):
 
     def _given(self, split: Split) -> bool:
         train = self.places["train"]
-        if self.places[split] or train is None:
+        if self.places[split] or split in self.examples_in_memory:
+            return True
+        if "train" in self.examples_in_memory:
+            return False
+        if train is None:
             return True
         own = self._hub(train) if isinstance(train, str) and _is_data_set(train) else ()
         return any(name in own for name in _HUB_SPLITS[split])
 
     def _pairs(self, split: Split) -> Iterator[Pair]:
+        if split in self.examples_in_memory:
+            yield from self._pairs_in_memory(split)
+            return
         place = self.places[split] or self.places["train"]
         if place is None:
             raise UserError(f"There is no {split} data. Set data.{split}=FILE.")
@@ -83,6 +93,15 @@ class Corpus(Pairs):
         for row in table:
             target, source, *tags = (row[name].strip() for name in names)
             yield Pair(source, [target], "".join(tags), where=row.where)
+
+    def _pairs_in_memory(self, split: Split) -> Iterator[Pair]:
+        source, *tags = self.columns
+        names = (source, self.target, *tags)
+        for pair in read_examples(self.examples_in_memory[split], split, names):
+            if pair.tags and split == "train" and len(self.columns) == 1:
+                # Triples need no data.tags. The model, and the tables that it later reads, do.
+                self.columns, self.settings["tags"] = (source, "tags"), "tags"
+            yield pair
 
     def _hub(self, name: str) -> DatasetDict:
         from datasets import load_dataset

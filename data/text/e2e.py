@@ -6,7 +6,7 @@ from typing import Any
 
 from scatterzoo.core.data import Split
 from scatterzoo.core.download import fetch_file
-from scatterzoo.core.settings import UserPath
+from scatterzoo.core.settings import Count, Share, UserPath
 from scatterzoo.core.tables import read_table
 from scatterzoo.data.text.pairs import Pair, Pairs
 
@@ -31,8 +31,16 @@ class E2E(Pairs):
     kind = "e2e"
     columns = ("mr",)
 
-    def __init__(self, *, val: UserPath | None, test: UserPath | None, **common: Any) -> None:
-        super().__init__(**common)
+    def __init__(
+        self,
+        *,
+        val: UserPath | None = None,
+        test: UserPath | None = None,
+        min_count: Count = 10,
+        word_dropout: Share = 0.1,
+        **common: Any,
+    ) -> None:
+        super().__init__(min_count=min_count, word_dropout=word_dropout, **common)
         self.files = {"train": None, "val": val, "test": test}
 
     def _pairs(self, split: Split) -> Iterable[Pair]:

@@ -16,7 +16,9 @@ from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.settings import Share, UserPath
 from scatterzoo.core.tables import read_table
 from scatterzoo.data.text.hallucinate import Hallucinator
+from scatterzoo.data.text.in_memory import read_examples
 from scatterzoo.data.text.pairs import Pair, Pairs
+from scatterzoo.data.text.tokens import Unit
 
 _URL = "https://raw.githubusercontent.com/sigmorphon/conll2018/490e2e0693241f708670d9d1c56803b754fab7cd/task1"
 _FIELDS = ("lemma", "form", "tags")
@@ -34,27 +36,34 @@ class Inflection(Pairs):
 
     kind = "inflection"
     columns = ("lemma", "tags")
+    takes_examples = True
 
     def __init__(
         self,
         *,
-        language: str,
-        size: Literal["low", "medium", "high"],
-        hallucinate: Share,
-        train: UserPath | None,
-        val: UserPath | None,
-        test: UserPath | None,
+        language: str = "english",
+        size: Literal["low", "medium", "high"] = "medium",
+        hallucinate: Share = 0.5,
+        train: UserPath | None = None,
+        val: UserPath | None = None,
+        test: UserPath | None = None,
+        tokens: Unit = "character",
+        word_dropout: Share = 0.02,
         **common: Any,
     ) -> None:
-        super().__init__(**common)
+        super().__init__(tokens=tokens, word_dropout=word_dropout, **common)
         self.language, self.hallucinate = language.lower(), hallucinate
         self.files = {"train": train, "val": val, "test": test}
         self.parts = {"train": f"train-{size}", "val": "dev", "test": "test"}
 
     def _given(self, split: Split) -> bool:
-        return bool(self.files[split] or not self.files["train"])
+        own = {*self.examples_in_memory, *(name for name, file in self.files.items() if file)}
+        return split in own or "train" not in own
 
     def _pairs(self, split: Split) -> Iterator[Pair]:
+        if split in self.examples_in_memory:
+            yield from read_examples(self.examples_in_memory[split], split, _FIELDS)
+            return
         path = self.files[split] or self._download(self.parts[split])
         delimiter = None if self.files[split] else "\t"
         rows = read_table(path, columns=_FIELDS, header=False, delimiter=delimiter)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import mmap
 import random
-import tempfile
-import uuid
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -20,8 +16,16 @@ from scatterzoo.core.data import Data, Split
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.settings import Count, Share
 from scatterzoo.data.text.batch import Example, encode
-from scatterzoo.data.text.holdout import hold_out
-from scatterzoo.data.text.tokens import SPECIALS, Vocabulary, tag_tokens, tokenize
+from scatterzoo.data.text.holdout import hold_out_sources
+from scatterzoo.data.text.storage import WorkingCopy
+from scatterzoo.data.text.tokens import (
+    MAX_SOURCE_LENGTH,
+    SPECIALS,
+    Unit,
+    Vocabulary,
+    tag_tokens,
+    tokenize,
+)
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -44,7 +48,7 @@ class Pairs(Data):
         tokens: ``word`` or ``character``.
         max_vocabulary: Tokens beyond the commonest this many can only be copied.
         min_count: So can tokens seen fewer times than this.
-        hide: The share of a training source's tokens that are treated as unknown.
+        word_dropout: The share of a training source's tokens that are treated as unknown.
         truncate_source: Keep only the first so many tokens, in prediction too.
         truncate_target: Train on only the first so many tokens.
         max_source_length: A source still longer than this is refused.
@@ -57,22 +61,23 @@ class Pairs(Data):
     def __init__(
         self,
         *,
-        tokens: Literal["word", "character"],
-        max_vocabulary: Annotated[int, Field(gt=len(SPECIALS))],
-        min_count: Count,
-        hide: Share,
-        truncate_source: Count | None,
-        truncate_target: Count | None,
-        max_source_length: Count,
-        max_target_length: Count,
+        tokens: Unit = "word",
+        max_vocabulary: Annotated[int, Field(gt=len(SPECIALS))] = 20_000,
+        min_count: Count = 1,
+        word_dropout: Share = 0.0,
+        truncate_source: Count | None = None,
+        truncate_target: Count | None = None,
+        max_source_length: Count = MAX_SOURCE_LENGTH,
+        max_target_length: Count = 1024,
         **common: Any,
     ) -> None:
         super().__init__(**common)
-        self.tokens, self.hide = tokens, hide
+        self.tokens, self.word_dropout = tokens, word_dropout
         self.max_vocabulary, self.min_count = max_vocabulary, min_count
         self.truncate = {"source": truncate_source, "target": truncate_target}
         self.limit = {"source": max_source_length, "target": max_target_length}
-        self._splits: dict[str, Dataset] = {}
+        self._stored: dict[Split, tuple[WorkingCopy, np.ndarray | None]] = {}  # None: all its rows
+        self._splits: dict[Split, Dataset] = {}
         self._notes: list[str] = []
 
     @abstractmethod
@@ -95,7 +100,7 @@ class Pairs(Data):
         source, target = self._lengths(split, "source"), self._lengths(split, "target")
         return target * (source.max(initial=0) + 1) + source
 
-    def learn_facts(self) -> dict[str, Any]:
+    def learn_metadata(self) -> dict[str, Any]:
         train = self._split("train")
         examples = (
             self._example(source, references[0], tags)
@@ -112,17 +117,17 @@ class Pairs(Data):
             "longest_target": int(self._lengths("train", "target").max(initial=0)),
         }
 
-    def use_facts(self, facts: dict[str, Any]) -> None:
-        if facts["tokens"] != self.tokens:
+    def use_metadata(self, metadata: dict[str, Any]) -> None:
+        if metadata["tokens"] != self.tokens:
             raise UserError(
-                f"This model reads {facts['tokens']} tokens, but data.tokens is {self.tokens}. "
-                f"Set data.tokens={facts['tokens']}."
+                f"This model reads {metadata['tokens']} tokens, but data.tokens is {self.tokens}. "
+                f"Set data.tokens={metadata['tokens']}."
             )
-        super().use_facts(facts)
+        super().use_metadata(metadata)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.facts["vocabulary"])
+        return Vocabulary(self.model_metadata["vocabulary"])
 
     def batch(self, split: Split, ids: list[int], generator: torch.Generator) -> dict[str, Any]:
         """The fields of `Encoded`, and each example's ``text``, ``references`` and ``group``."""
@@ -135,8 +140,8 @@ class Pairs(Data):
         examples = [
             self._example(s, t, tags) for (s, t), tags in zip(pairs, rows["tags"], strict=True)
         ]
-        hide = self.hide if split == "train" else 0
-        return vars(encode(examples, self.vocabulary, hide=hide, rng=rng)) | {
+        dropout = self.word_dropout if split == "train" else 0
+        return vars(encode(examples, self.vocabulary, word_dropout=dropout, rng=rng)) | {
             "text": list(zip(rows["source"], rows["tags"], strict=True)),
             "references": rows["references"],
             "group": rows["group"],
@@ -145,21 +150,35 @@ class Pairs(Data):
     def notes(self) -> list[str]:
         return list(self._notes)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_splits": {}}  # Another process opens them again.
+
     def _split(self, split: Split) -> Dataset:
-        if split in self._splits:
-            return self._splits[split]
+        if split not in self._stored:
+            self._read(split)
+        if split not in self._splits:
+            copy, rows = self._stored[split]
+            whole = copy.open()
+            self._splits[split] = whole if rows is None else whole.select(rows, keep_in_memory=True)
+        return self._splits[split]
+
+    def _read(self, split: Split) -> None:
         if split != "train" and self._given(split):
-            self._splits[split] = self._store(self._pairs(split), f"the {split} data")
-            return self._splits[split]
+            self._stored[split] = self._store(split), None
+            return
         missing = [name for name in get_args(Split)[1:] if not self._given(name)]
-        whole = self._store(self._pairs("train"), "the training data")
-        self._splits |= hold_out(whole, missing, self.seed)
+        copy = self._store("train")
+        if not missing:
+            self._stored["train"] = copy, None
+            return
+        whole = copy.open()
+        parts = hold_out_sources(whole, missing, self.seed)
+        self._stored |= {name: (copy, rows) for name, rows in parts.items()}
         self._notes += [
-            f"With no data.{name}, {len(self._splits[name]):,} of the {len(whole):,} training "
-            "examples are held out in its place."
+            f"With no data.{name}, {len(parts[name]):,} of the {len(whole):,} training examples "
+            "are held out in its place."
             for name in missing
         ]
-        return self._splits[split]
 
     def _lengths(self, split: Split, side: str) -> np.ndarray:
         column = self._split(split).select_columns(f"{side}_length").with_format("arrow")
@@ -174,35 +193,29 @@ class Pairs(Data):
             ends=most is None or len(words) <= most,
         )
 
-    def _store(self, pairs: Iterable[Pair], name: str) -> Dataset:
-        """Check `pairs` and stream them to a nameless file, which goes when the process does."""
+    def _store(self, split: Split) -> WorkingCopy:
+        """Check a split's pairs, and stream them to disk."""
         import pyarrow as pa
-        from datasets import Dataset
 
+        name = "the training data" if split == "train" else f"the {split} data"
         text, number = pa.large_string(), pa.int64()
         schema = pa.schema(
             {"source": text, "references": pa.list_(text), "tags": text, "group": text}
             | {"source_length": number, "target_length": number}
         )
-        rows = self._measured(pairs, name)
+        rows = self._measured(self._pairs(split), name, split == "train")
         try:
-            self.cache_dir.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=self.cache_dir) as file:
-                with pa.ipc.new_stream(file, schema) as writer:
-                    while chunk := list(islice(rows, 1000)):
-                        writer.write_table(pa.Table.from_pylist(chunk, schema))
-                file.flush()
-                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return WorkingCopy.write(rows, schema, self.cache_dir)
         except OSError as error:
             raise UserError(
                 f"Cannot keep a working copy of {name} in {self.cache_dir} ({error}). "
                 "Set cache_dir to a folder with room."
             ) from None
-        table = pa.ipc.open_stream(pa.py_buffer(mapped)).read_all()  # a view of the file
-        return Dataset(table, fingerprint=uuid.uuid4().hex)  # or it would hash every row
 
-    def _measured(self, pairs: Iterable[Pair], name: str) -> Iterator[dict[str, Any]]:
-        cut, count = {"source": 0, "target": 0}, 0
+    def _measured(
+        self, pairs: Iterable[Pair], name: str, training: bool
+    ) -> Iterator[dict[str, Any]]:
+        cut, count, blank = {"source": 0, "target": 0}, 0, 0
         for pair in pairs:
             row, count = pair._asdict(), count + 1
             for side, text in (("source", pair.source), ("target", pair.references[0])):
@@ -215,7 +228,15 @@ class Pairs(Data):
                         f"{self.limit[side]:,}. Raise data.max_{side}_length, or keep only the "
                         f"start of long ones with data.truncate_{side}=N."
                     )
+            blank += not row["target_length"]
             yield row
+        if training and 0 < blank == count:
+            raise UserError(
+                f"{pair.where}: the target is blank, as are all {count:,} in {name}. Fill them in, "
+                "or check which column is read as the target."
+            )
+        if blank:
+            self._notes.append(f"{blank:,} of {count:,} targets in {name} are blank.")
         self._notes += [
             f"{number:,} of {count:,} {side}s in {name} were cut to {self.truncate[side]:,} tokens "
             f"(data.truncate_{side})."

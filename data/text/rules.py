@@ -24,18 +24,26 @@ RULE_TYPES = {
 
 
 class Rules(Pairs):
-    """Half of each rule's instances train and half test. A twentieth as many more validate."""
+    """Half of each rule's instances train and half test. A twentieth as many more validate.
+
+    Args:
+        rules: How many rules there are.
+        instances: Of each rule.
+        symbols: The size of the alphabet.
+        max_rule: Each side of a rule has 5 to this many symbols, besides x and y.
+        max_fill: x and y each stand for 1 to this many symbols.
+    """
 
     kind = "rules"
 
     def __init__(
         self,
         *,
-        rules: Count,
-        instances: Annotated[int, Field(ge=2)],
-        symbols: Count,
-        max_rule: Annotated[int, Field(ge=5)],
-        max_fill: Count,
+        rules: Count = 200,
+        instances: Annotated[int, Field(ge=2)] = 200,
+        symbols: Count = 1000,
+        max_rule: Annotated[int, Field(ge=5)] = 20,
+        max_fill: Count = 15,
         **common: Any,
     ) -> None:
         super().__init__(**common)

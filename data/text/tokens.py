@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import regex
+
+Unit = Literal["word", "character"]
+MAX_SOURCE_LENGTH = 4096  # tokens; the default limit in training and in prediction
 
 PAD, UNK, START, END = range(4)
 SPECIALS = ("<pad>", "<unk>", "<start>", "<end>")

@@ -1,18 +1,21 @@
-"""Prediction from files: one result for each input, in order, a thousand inputs at a time."""
+"""Prediction from files: one result for each input, in order, a batch at a time."""
 
 from __future__ import annotations
 
-import gzip
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice, tee
-from pathlib import Path
+from itertools import chain, islice, tee
+from queue import Queue
+from threading import Thread
+from typing import Any, TypeVar
 
 from scatterzoo.core.errors import UserError
-from scatterzoo.core.files import atomic_write
+from scatterzoo.core.streams import as_path, text_output
 from scatterzoo.core.tables import Table, read_table, write_table
 from scatterzoo.core.text import display_name, read_lines
-from scatterzoo.models.copynet.writer import Prediction, Query
+from scatterzoo.models.copynet.generator import BATCH, Prediction, Query, in_batches
+
+T = TypeVar("T")
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".pq")
 
@@ -32,7 +35,7 @@ def parse(value: str | Sequence[str], tagged: bool, where: str) -> Query:
 
 
 def predict_file(
-    decode: Callable[[Iterable[Query]], Iterator[list[Prediction]]],
+    decode: Callable[[Iterable[list[Query]]], Iterator[list[Prediction]]],
     input: str,
     output: str | None,
     *,
@@ -58,12 +61,14 @@ def predict_file(
         lines = enumerate(read_lines(input), 1)
         parsed = (parse(line, tagged, f"{name}, line {number}") for number, line in lines)
         entries = ((list(query[: len(columns)]), query) for query in parsed)
-    originals, queries = tee(entries)
-    results = decode(query for _, query in queries)
+    live = not table and as_path(input) is None and as_path(output) is None
+    originals, batches = tee(_as_they_arrive(entries) if live else in_batches(entries))
+    results = decode([query for _, query in batch] for batch in batches)
 
     if not table and n_best == 1 and not _is_table(output):
         del originals  # or it would hold every line
-        _write_lines(output, (" ".join(found[0].text.splitlines()) for found in results))
+        with text_output(output) as file:
+            file.writelines(" ".join(found[0].text.splitlines()) + "\n" for found in results)
         return
     ranks = ["", *(f"_{rank}" for rank in range(2, n_best + 1))]
     added = [field + rank for rank in ranks for field in ("prediction", "score")]
@@ -71,9 +76,37 @@ def predict_file(
         added = [f"new_{name}" for name in added]
     outputs = (
         [*cells, *islice([*(x for p in found for x in p), *[None] * len(added)], len(added))]
-        for found, (cells, _) in zip(results, originals, strict=True)
+        for found, (cells, _) in zip(results, chain.from_iterable(originals), strict=True)
     )
     write_table(output, [*names, *added], outputs)
+
+
+def _as_they_arrive(items: Iterable[T]) -> Iterator[list[T]]:
+    """Batches of the items that are already waiting. Flushes standard output before each wait.
+
+    A thread does the reading, since Windows cannot poll a pipe.
+    """
+    waiting: Queue[Any] = Queue(BATCH)
+
+    def read() -> None:
+        try:
+            for item in items:
+                waiting.put(item)
+            waiting.put(StopIteration())
+        except Exception as error:
+            waiting.put(error)
+
+    Thread(target=read, daemon=True).start()
+    while True:
+        sys.stdout.flush()
+        batch = [waiting.get()]
+        batch += [waiting.get() for _ in range(min(waiting.qsize(), BATCH - 1))]
+        end = batch.pop() if isinstance(batch[-1], Exception) else None
+        yield batch
+        if isinstance(end, StopIteration):
+            return
+        if end is not None:
+            raise end
 
 
 def _open_table(path: str, columns: Sequence[str], delimiter: str | None) -> Table:
@@ -88,16 +121,3 @@ def _open_table(path: str, columns: Sequence[str], delimiter: str | None) -> Tab
 
 def _is_table(path: str | None) -> bool:
     return str(path).lower().removesuffix(".gz").endswith(_TABLES)
-
-
-def _write_lines(output: str | None, lines: Iterable[str]) -> None:
-    if output in (None, "-"):
-        sys.stdout.writelines(line + "\n" for line in lines)
-        return
-    path = Path(str(output)).expanduser()
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with atomic_write(path) as partial, opener(partial, "wt", encoding="utf-8") as file:
-            file.writelines(line + "\n" for line in lines)
-    except OSError as error:
-        raise UserError(f"Cannot write {output}: {error.strerror or error}.") from error

@@ -10,10 +10,8 @@ from torch import Tensor
 
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.settings import Count, Natural, NonNegative, check
-from scatterzoo.data.text.tokens import END, PAD, START, UNK
 from scatterzoo.layers import gather_nd, scatter
-from scatterzoo.models.copynet.decoders import Memory
-from scatterzoo.models.copynet.network import CopyNetwork
+from scatterzoo.models.copynet.model import END, PAD, START, UNK, CopyNet, Memory
 
 
 @dataclass(frozen=True)
@@ -21,23 +19,24 @@ class Search:
     """How to decode.
 
     Attributes:
-        beam_size: hypotheses kept for each source.
+        beam_size: hypotheses kept for each source; 1 is greedy.
         n_best: hypotheses returned for each source. The beam is widened to hold them.
         length_penalty: a score is the log-probability over ``length ** length_penalty``, the end
             token counted. 0 ranks by probability; more favours longer outputs.
         min_length: the fewest tokens in an output.
-        max_length: the most tokens in an output; None makes it depend on the source.
+        max_length: the most tokens in an output; None for the source's length plus that of the
+            longest training target.
         no_repeat_ngram: no run of this many tokens may occur twice; 0 allows any.
         suppress_unk: give the best real word where UNK scores highest.
     """
 
-    beam_size: Count
-    n_best: Count
-    length_penalty: NonNegative
-    min_length: Natural
-    max_length: Natural | None
-    no_repeat_ngram: Natural
-    suppress_unk: bool
+    beam_size: Count = 4
+    n_best: Count = 1
+    length_penalty: NonNegative = 0.0
+    min_length: Natural = 0
+    max_length: Natural | None = None
+    no_repeat_ngram: Natural = 0
+    suppress_unk: bool = True
 
     def __post_init__(self) -> None:
         if self.max_length is not None and self.min_length > self.max_length:
@@ -65,7 +64,7 @@ class Hypothesis(NamedTuple):
 
 @torch.no_grad()
 def beam_search(
-    network: CopyNetwork, source: Tensor, tags: Tensor, search: Search, *, spare: int
+    network: CopyNet, source: Tensor, tags: Tensor | None, search: Search, *, spare: int
 ) -> list[list[Hypothesis]]:
     """The best hypotheses for each row of ``source [B, S]``, best first.
 
@@ -76,7 +75,7 @@ def beam_search(
     With no ``search.max_length``, an output may be `spare` tokens longer than its source.
     """
     beam, device = search.width, source.device
-    size = max(network.vocabulary_size, int(source.max()) + 1)
+    size = max(network.config.vocabulary_size, int(source.max()) + 1)
     ended: list[list[Hypothesis]] = [[] for _ in source]
     rows = list(range(len(source)))  # those still being searched: R of them
 
@@ -92,8 +91,8 @@ def beam_search(
     totals[:, 0] = 0
 
     for length in range(int(limits.max()) + 1):
-        steps, state = network.decode(words[:, -1:], memory, state)
-        log_probs = network.log_probs(steps, memory.ids, size)[:, 0].float()
+        output, state = network.decode(words[:, -1:], memory, state)
+        log_probs = network.log_probs(output, memory.ids, size)[:, 0].float()
         full = limits == length
         _forbid(log_probs, words[:, 1:], full.repeat_interleave(beam), search)
         candidates = (totals.view(-1, 1) + log_probs).view(len(rows), -1)

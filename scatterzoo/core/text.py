@@ -61,7 +61,10 @@ def _open(path: str | os.PathLike[str], stack: ExitStack) -> Iterable[str]:
     if str(path) != STANDARD_INPUT:
         stream = stack.enter_context(Path(path).expanduser().open("rb"))
     elif hasattr(sys.stdin, "buffer"):
-        stream = io.BufferedReader(sys.stdin.buffer)  # type: ignore[type-var]
+        # The raw stream gives what has arrived without waiting for more, and has no lock that a
+        # thread blocked on it would hold while Python exits.
+        source: Any = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+        stream = io.BufferedReader(source)
         stack.callback(stream.detach)
     else:  # Notebooks replace standard input with a stream that is already text.
         return sys.stdin

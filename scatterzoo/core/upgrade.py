@@ -8,7 +8,19 @@ T = TypeVar("T")
 RUN_SETTINGS = {"average": "ema_decay"}
 
 TENSORS: dict[str, dict[str, str]] = {
-    "copynet": {},
+    "copynet": {
+        "network.decoder.source.": "network.decoder.keys_and_values.",
+        **{
+            f"network.decoder.layers.{layer}.{old}.": f"network.decoder.layers.{layer}.{new}."
+            for layer in range(128)
+            for old, new in (
+                ("own", "self_attention"),
+                ("own_output", "self_attention_output"),
+                ("query", "cross_attention"),
+                ("source_output", "cross_attention_output"),
+            )
+        },
+    },
     # --
     "stn": {},
     # --
@@ -43,7 +55,9 @@ The first that fits applies. No name of today may start like an old one.
 """
 
 _TEXT = {"hide": "word_dropout"}
-DATA_SETTINGS: dict[str, dict[str, str]] = {}
+DATA_SETTINGS: dict[str, dict[str, str]] = dict.fromkeys(
+    ("e2e", "inflection", "rules", "text"), _TEXT
+)
 """For each kind of data, its renamed settings."""
 
 

@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from scatterzoo.models.copynet.network import CopyNetwork
+from scatterzoo.models.copynet import loading
 
 VARIANTS = {
     "copynet": {},
     "copynet_paper": {"encoder": "gru", "cursor": False, "encoder_layers": 2},
-    "pointer": {"decoder": "pointer", "coverage": True},
+    "pointer": {"decoder": "pointer", "coverage_from": 0},
     "transformer": {"encoder": "transformer", "decoder": "transformer"},
     "transformer_to_copynet": {"encoder": "transformer"},
     "baseline": {"copy": False},
@@ -23,7 +23,6 @@ def make_network():
             "decoder": "copynet",
             "copy": True,
             "cursor": True,
-            "coverage": False,
             "embedding_size": 4,
             "encoder_size": 6,
             "hidden_size": 4,
@@ -32,7 +31,7 @@ def make_network():
             "decoder_layers": 2,
             "heads": 2,
         }
-        network = CopyNetwork(7, dropout=0.0, **settings | changes)
+        network = loading.network({"vocabulary": list("abc"), "dropout": 0.0} | settings | changes)
         with torch.no_grad():
             for parameter in network.parameters():
                 parameter.normal_(std=0.6)
@@ -49,7 +48,7 @@ def network(request, make_network):
 
 @pytest.fixture
 def batch():
-    """Source, tags and target. The rows have 3 unknown words, none, and an empty source."""
+    """Source, target and tags. The rows have 3 unknown words, none, and an empty source."""
     source = torch.tensor([[7, 4, 8, 4, 9, 3], [5, 6, 3, 0, 0, 0], [3, 0, 0, 0, 0, 0]])
     target = torch.tensor([[4, 9, 5, 7, 3], [6, 1, 3, 0, 0], [4, 3, 0, 0, 0]])
-    return source, torch.tensor([[4, 5], [6, 0], [0, 0]]), target
+    return source, target, torch.tensor([[4, 5], [6, 0], [0, 0]])

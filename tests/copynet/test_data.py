@@ -2,13 +2,18 @@
 
 import gzip
 import json
+import multiprocessing
 import pickle
 import re
+import sys
 
 import pytest
 import torch
 
 from scatterzoo.core.errors import UserError
+from scatterzoo.data.text.corpus import Corpus
+from scatterzoo.data.text.inflection import Inflection
+from tests.support import TINY
 
 ROWS = [(f"greet Name{i}", f"Hello, Name{i}!") for i in range(27)]
 ROWS += [("NA", "null"), ("007", "1e5"), ("café; crème", "été")]
@@ -68,6 +73,24 @@ def test_held_out_splits_share_no_source_and_ignore_the_files_order(corpus, tmp_
     backwards = write_tsv(tmp_path / "b.tsv", rows[::-1])
     other = corpus(backwards, f"data.test={backwards}", "seed=5")
     assert sorted(texts(other, "val")) == sorted(texts(data, "val"))
+
+
+def test_held_out_splits_are_those_of_the_first_release(corpus):
+    data = corpus(TINY / "copynet.tsv")
+    val, test = ([source for source, _ in texts(data, split)] for split in ("val", "test"))
+    assert val == ["greet Di in Oslo", "greet Flo in Oslo", "greet Gus in Pune"]
+    assert test == ["greet Cy in Lima", "greet Gus in Lima", "thank Bo"]
+
+
+def test_word_dropout_is_also_called_hide(corpus):
+    assert corpus(TINY / "copynet.tsv", "data.hide=0.7").word_dropout == 0.7
+
+
+def test_blank_targets_are_counted_and_nothing_else_is_refused(corpus, tmp_path):
+    data = corpus(write_tsv(tmp_path / "a.tsv", [*ROWS, ("hush", "")]))
+    assert "1 of 31 targets in the training data are blank." in data.notes()
+    with pytest.raises(UserError, match="line 31: the target is blank, as are all 30"):
+        corpus(write_tsv(tmp_path / "b.tsv", [(source, "") for source, _ in ROWS]))
 
 
 def test_truncation_is_counted(corpus, tmp_path):
@@ -191,3 +214,110 @@ def test_a_corpus_stays_on_disk_and_leaves_no_file_behind(corpus, tmp_path):
     assert pa.total_allocated_bytes() - before < 300_000
     assert not list((tmp_path / "cache").iterdir())
     assert texts(pickle.loads(pickle.dumps(data)), "val") == texts(data, "val")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there a worker gets a copy")
+def test_a_spawned_process_maps_the_corpus(corpus, tmp_path):
+    rows = [(f"row{i} " + "x" * 2000, "y") for i in range(500)]  # 1 MB
+    data = corpus(write_tsv(tmp_path / "a.tsv", rows), "data.max_vocabulary=9")
+    expected, sent = texts(data, "val"), []
+
+    class Measured:
+        def __reduce__(self):  # Called while the process is being spawned.
+            sent.append(pickle.dumps(data))
+            return pickle.loads, (sent[0],)
+
+    check = "assert data._split('val')['source'][:] == sources"
+    scope = {"data": Measured(), "sources": [source for source, _ in expected]}
+    process = multiprocessing.get_context("spawn").Process(target=exec, args=(check, scope))
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+    assert len(sent[0]) < 50_000
+
+
+class Rows(torch.utils.data.Dataset):
+    def __len__(self):
+        return len(ROWS)
+
+    def __getitem__(self, number):
+        return ROWS[number]
+
+
+def held(data, **splits):
+    data.examples_in_memory.update(splits)
+    return data
+
+
+@pytest.mark.parametrize("form", ["pairs", "dicts", "torch", "datasets", "frame", "nested"])
+def test_examples_in_memory_are_read_and_split_as_a_file_is(tmp_path, form):
+    import datasets
+    import pandas as pd
+
+    records = [{"Ask": source, "reply": target, "id": 1} for source, target in ROWS]
+    examples = {
+        "pairs": ROWS,
+        "dicts": records,
+        "torch": Rows(),
+        "datasets": datasets.Dataset.from_list(records),
+        "frame": pd.DataFrame(records),
+        "nested": [{"pair": {"en": s.split()}, "reply": t} for s, t in ROWS],
+    }[form]
+    data = held(
+        Corpus(source="pair.en" if form == "nested" else "ask", target="reply"), train=examples
+    )
+    file = Corpus(train=str(write_tsv(tmp_path / "a.tsv")))
+    for split in ("train", "val", "test"):
+        assert texts(data, split) == texts(file, split)
+
+
+def test_splits_in_memory_mix_with_files(tmp_path):
+    path = str(write_tsv(tmp_path / "a.tsv", ROWS[:5]))
+    data = held(Corpus(test=path), train=ROWS[5:], val=[(7, 7.5)])
+    assert [texts(data, s) for s in ("train", "val", "test")] == [
+        ROWS[5:],
+        [("7", "7.5")],
+        ROWS[:5],
+    ]
+
+
+@pytest.mark.parametrize("form", ["triples", "dicts"])
+def test_tags_in_memory_reach_the_model(form):
+    triples = [(source, target, ["formal", "short"]) for source, target in ROWS] + [
+        ("a", "b", None)
+    ]
+    dicts = [dict(zip(("source", "target", "tags"), triple, strict=True)) for triple in triples]
+    data = (
+        held(Corpus(), train=triples)
+        if form == "triples"
+        else held(Corpus(tags="tags"), train=dicts)
+    )
+    assert data.model_metadata["columns"] == ["source", "tags"]
+    assert {"[formal]", "[short]"} < set(data.model_metadata["vocabulary"])
+    assert data.settings["tags"] == "tags", "evaluating on a table must read its tags"
+
+
+def test_inflection_takes_examples_in_memory():
+    verbs = [(f"walk{c}", f"walk{c}ed", "V;PST") for c in "abcdefghij"]
+    data = held(Inflection(), train=verbs, test=[{"lemma": "go", "form": "went", "tags": "V;PST"}])
+    assert [data.size(split) for split in ("train", "val", "test")] == [9, 1, 1]
+    assert texts(data, "test") == [("go", "went")]
+    with pytest.raises(UserError, match=r"train\[0\].*Give a tuple \(lemma, form, tags\)"):
+        held(Inflection(), train=[("go", "went")]).size("train")
+
+
+@pytest.mark.parametrize(
+    ("example", "message"),
+    [
+        ("ab", r"is 'ab'. Give a tuple \(source, target\)"),
+        (("a", "b", "c", "d"), "Give a tuple"),
+        (("a", None), "the target is None. Give a string"),
+        ({"source": float("nan"), "target": "b"}, "the source is nan"),
+        ({"source": "a", "targets": "b"}, "has no key 'target'. Did you mean targets"),
+        (("a " * 5000, "b"), "the source has 5,000 tokens"),
+    ],
+    ids=["text", "four", "none", "nan", "key", "long"],
+)
+def test_a_bad_example_in_memory_is_named(example, message):
+    with pytest.raises(UserError, match=rf"train\[1\].*{message}"):
+        held(Corpus(), train=[ROWS[0], example]).size("train")

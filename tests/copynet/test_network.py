@@ -4,32 +4,31 @@ import pytest
 import torch
 from torch import nn
 
-from scatterzoo.data.text.tokens import START
-from scatterzoo.models.copynet.decoders import Steps
-from scatterzoo.models.copynet.encoders import RecurrentEncoder
-from scatterzoo.models.copynet.network import coverage_loss
+from scatterzoo.models.copynet.model import START, Config, RecurrentEncoder, coverage_loss
 
 
 def test_the_loss_is_read_from_a_distribution_that_sums_to_one(network, batch):
-    source, tags, target = batch
-    steps = network(source, tags, target)
-    log_probs = network.log_probs(steps, source, 10)
+    source, target, tags = batch
+    output = network.teacher_force(source, target, tags)
+    log_probs = network.log_probs(output, source, 10)
     torch.testing.assert_close(log_probs.exp().sum(-1), torch.ones(3, 5))
     assert log_probs[1:, :, 7:].isneginf().all(), "another row's unknown words"
-    words = target if network.copy else target.where(target < 7, 1)
+    words = target if network.config.copy else target.where(target < 7, 1)
     expected = -log_probs.gather(2, words[..., None])[..., 0] * (target != 0)
-    torch.testing.assert_close(network.nll(steps, source, target, "none"), expected)
+    torch.testing.assert_close(network.nll(output, source, target, "none"), expected)
+    torch.testing.assert_close(network.loss(*batch), expected.sum() / 10)
+    torch.testing.assert_close(network(*batch)[..., :10], log_probs)
 
 
 def test_only_copying_produces_an_unknown_word(network, batch):
-    steps = network(*batch)
-    unknown = network.log_probs(steps, batch[0], 10)[0, :, 7:].exp()
-    torch.testing.assert_close(network.copy_probs(steps, batch[0])[0][:, [0, 2, 4]], unknown)
+    output = network.teacher_force(*batch)
+    unknown = network.log_probs(output, batch[0], 10)[0, :, 7:].exp()
+    torch.testing.assert_close(network.copy_probs(output, batch[0])[0][:, [0, 2, 4]], unknown)
 
 
 def test_one_step_at_a_time_equals_all_at_once(network, batch):
-    source, tags, target = batch
-    whole = network(source, tags, target)
+    source, target, tags = batch
+    whole = network.teacher_force(source, target, tags)
     memory, state = network.encode(source, tags)
     for t in range(5):
         words = target[:, t - 1, None] if t else torch.full((3, 1), START)
@@ -39,10 +38,10 @@ def test_one_step_at_a_time_equals_all_at_once(network, batch):
 
 
 def test_padding_changes_nothing(network, batch):
-    source, tags, target = batch
-    padded = network.nll(network(source, tags, target), source, target, "none")[1, :3]
+    source, target, tags = batch
+    padded = network.nll(network.teacher_force(source, target, tags), source, target, "none")[1, :3]
     source, tags, target = source[1:2, :3], tags[1:2, :1], target[1:2, :3]
-    alone = network.nll(network(source, tags, target), source, target, "none")[0]
+    alone = network.nll(network.teacher_force(source, target, tags), source, target, "none")[0]
     torch.testing.assert_close(padded, alone)
 
 
@@ -50,8 +49,8 @@ def test_gradients_match_finite_differences(network, batch):
     network = network.double()
 
     def loss():
-        steps = network(*batch)
-        return network.nll(steps, batch[0], batch[2]) + steps.attention.square().mean()
+        output = network.teacher_force(*batch)
+        return network.nll(output, batch[0], batch[1]) + output.attention.square().mean()
 
     loss().backward()
     for name, parameter in network.named_parameters():
@@ -70,7 +69,9 @@ def test_gradients_match_finite_differences(network, batch):
 
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 def test_the_encoder_equals_a_packed_bidirectional_one(cell):
-    encoder = RecurrentEncoder(cell, 3, 8, 1, 0.0)
+    encoder = RecurrentEncoder(
+        Config(encoder_cell=cell, embedding_size=3, encoder_size=8, dropout=0.0)
+    )
     packed = (nn.GRU if cell == "gru" else nn.LSTM)(3, 4, batch_first=True, bidirectional=True)
     backwards = {f"{k}_reverse": v for k, v in encoder.backwards[0].state_dict().items()}
     packed.load_state_dict(encoder.forwards[0].state_dict() | backwards)
@@ -85,8 +86,8 @@ def test_the_encoder_equals_a_packed_bidirectional_one(cell):
 
 def test_the_copynet_decoder_follows_the_papers_equations(make_network, batch):
     network = make_network(cursor=False)
-    source, tags, target = (x[:1] for x in batch)
-    steps, decoder = network(source, tags, target), network.decoder
+    source, target, tags = (x[:1] for x in batch)
+    output, decoder = network.teacher_force(source, target, tags), network.decoder
     memory, (s, *_) = network.encode(source, tags)
     h, s, previous = memory.states[0], s[0], START
     for t, word in enumerate(target[0].tolist()):
@@ -95,8 +96,8 @@ def test_the_copynet_decoder_follows_the_papers_equations(make_network, batch):
         selective = weights @ h / weights.sum() if weights.any() else torch.zeros(6)
         embedded = network.embedding.weight[previous if previous < 7 else 1] + memory.tags[0, 0]
         s, previous = decoder.cell(torch.cat([embedded, attentive, selective]), s), word
-        torch.testing.assert_close(steps.hidden[0, t], s)
-        torch.testing.assert_close(steps.copy_logits[0, t], decoder.copy_keys(h).tanh() @ s)
+        torch.testing.assert_close(output.hidden[0, t], s)
+        torch.testing.assert_close(output.copy_logits[0, t], decoder.copy_keys(h).tanh() @ s)
 
 
 @pytest.mark.parametrize(("generate_bias", "position"), [(-50.0, 4), (50.0, 1)])
@@ -120,16 +121,16 @@ def test_coverage_counts_earlier_steps_only():
 
 def test_a_saturated_gate_leaves_the_loss_and_gradient_finite(make_network, batch):
     network = make_network(decoder="pointer")
-    steps = network(*batch)
+    output = network.teacher_force(*batch)
     gate = torch.full((3, 5), 100.0, requires_grad=True)
-    loss = network.nll(Steps(*steps[:3], gate), batch[0], batch[2])
+    loss = network.nll(output._replace(gate_logits=gate), batch[0], batch[1])
     loss.backward()
     assert loss.isfinite()
     assert float(gate.grad[0, 1]) == pytest.approx(1 / 10), "the gradient reopens the gate"
 
 
 def test_the_summariser_has_the_papers_parameter_count(build, tmp_path):
-    from scatterzoo.models.copynet.task import CopyTask
+    from scatterzoo.models.copynet.module import CopyTask
 
     (tmp_path / "a.csv").write_text("article,highlights\na,b\nc,d\ne,f\n")
     task, _ = build("experiment=pointer_cnndm_paper", f"data.train={tmp_path}/a.csv")

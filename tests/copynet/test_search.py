@@ -19,13 +19,17 @@ def search(network, source, tags, **changes):
 def log_probability(network, source, tags, outputs):
     target = torch.nn.utils.rnn.pad_sequence([torch.tensor([*o, END]) for o in outputs], True)
     source, tags = source.expand(len(target), -1), tags.expand(len(target), -1)
-    return -network.nll(network(source, tags, target), source, target, "none").sum(1).detach()
+    return (
+        -network.nll(network.teacher_force(source, target, tags), source, target, "none")
+        .sum(1)
+        .detach()
+    )
 
 
 @pytest.mark.parametrize("penalty", [0.0, 1.0])
 def test_a_wide_beam_finds_what_enumeration_finds(network, penalty):
     source, tags = torch.tensor([[7, 4, 3]]), torch.tensor([[5]])
-    words = [UNK, 4, 5, 6, 7][: 4 + network.copy]
+    words = [UNK, 4, 5, 6, 7][: 4 + network.config.copy]
     outputs = [list(o) for n in range(4) for o in itertools.product(words, repeat=n)]
     scores = log_probability(network, source, tags, outputs)
     scores /= torch.tensor([len(o) + 1.0 for o in outputs]) ** penalty
@@ -41,11 +45,10 @@ def test_a_wide_beam_finds_what_enumeration_finds(network, penalty):
 
 
 def test_a_beam_of_one_is_greedy(network, batch):
-    source, tags = batch[0][:1], batch[1][:1]
+    source, tags = batch[0][:1], batch[2][:1]
     ids = []
     while len(ids) < 6:
-        steps = network(source, tags, torch.tensor([[*ids, END]]))
-        scores = network.log_probs(steps, source, 10)[0, -1].detach()
+        scores = network(source, torch.tensor([[*ids, END]]), tags)[0, -1].detach()
         scores[[0, 2]] = -torch.inf
         if scores.argmax() == END:
             break
@@ -54,7 +57,7 @@ def test_a_beam_of_one_is_greedy(network, batch):
 
 
 def test_each_row_is_decoded_as_when_alone(network, batch):
-    source, tags, _ = batch
+    source, _, tags = batch
     options = {"n_best": 3, "length_penalty": 1.5, "min_length": 2, "max_length": None}
     for row, found in enumerate(search(network, source, tags, **options)):
         own = source[row][source[row] != 0][None]
@@ -74,22 +77,22 @@ def test_unk_gives_way_to_the_best_real_word_when_asked(make_network, batch):
     network = favouring(make_network, UNK)
     network.decoder.generate.bias.data[5] = 15
     options = {"beam_size": 1, "max_length": 2}
-    assert search(network, *batch[:2], **options)[0][0].ids == [UNK, UNK]
-    assert search(network, *batch[:2], **options, suppress_unk=True)[0][0].ids == [5, 5]
+    assert search(network, *batch[::2], **options)[0][0].ids == [UNK, UNK]
+    assert search(network, *batch[::2], **options, suppress_unk=True)[0][0].ids == [5, 5]
 
 
 def test_lengths_are_kept_to(make_network, batch):
     eager, endless = favouring(make_network, END), favouring(make_network, 4)
-    assert [found[0].ids for found in search(eager, *batch[:2])] == [[]] * 3
-    assert [len(found[0].ids) for found in search(eager, *batch[:2], min_length=4)] == [4] * 3
-    best = [found[0] for found in search(endless, *batch[:2], beam_size=1, max_length=None)]
+    assert [found[0].ids for found in search(eager, *batch[::2])] == [[]] * 3
+    assert [len(found[0].ids) for found in search(eager, *batch[::2], min_length=4)] == [4] * 3
+    best = [found[0] for found in search(endless, *batch[::2], beam_size=1, max_length=None)]
     assert [(len(h.ids), h.cut) for h in best] == [(8, True), (5, True), (3, True)]
 
 
 @pytest.mark.parametrize("n", [1, 2, 3])
 def test_no_ngram_occurs_twice(make_network, batch, n):
     network = favouring(make_network, 4)
-    for found in search(network, *batch[:2], n_best=3, min_length=4, no_repeat_ngram=n):
+    for found in search(network, *batch[::2], n_best=3, min_length=4, no_repeat_ngram=n):
         for ids, *_ in found:
             grams = [tuple(ids[i : i + n]) for i in range(len(ids) - n + 1)]
             assert len(ids) >= 4

@@ -45,9 +45,9 @@ def test_each_example_extends_the_vocabulary_with_its_own_words():
     assert vocabulary.spell([6, 4, 7], batch.unknown[0]) == ["Apple", "apple", "Ada"]
 
 
-def test_a_hidden_word_is_hidden_on_both_sides():
+def test_a_dropped_word_is_unknown_on_both_sides():
     vocabulary, example = Vocabulary(list("abcd")), Example(list("abc"), list("cdab"))
-    batch = encode([example] * 300, vocabulary, hide=0.3, rng=random.Random(0))
+    batch = encode([example] * 300, vocabulary, word_dropout=0.3, rng=random.Random(0))
     assert 0.25 < (batch.source[:, :3] >= len(vocabulary)).float().mean() < 0.35
     assert batch.target[:, [2, 3, 0]].equal(batch.source[:, :3])
     for ids, unknown in zip(batch.target.tolist(), batch.unknown, strict=True):

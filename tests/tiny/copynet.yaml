@@ -14,5 +14,5 @@ overrides:
   - data.symbols=12
   - data.max_rule=5
   - data.max_fill=2
-  - data.hide=0.2
+  - data.word_dropout=0.2
 inputs: ["3 1 4 1 5 Ada 9", "", "2 7"]

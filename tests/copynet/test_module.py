@@ -1,8 +1,10 @@
 """Training on a user's file, then predicting with the result."""
 
+import copy
 import csv
 import io
 import json
+import pickle
 import random
 
 import pytest
@@ -10,6 +12,8 @@ import torch
 
 import scatterzoo
 from scatterzoo.core.errors import UserError
+from scatterzoo.models.copynet.model import END
+from scatterzoo.models.copynet.module import CopyTask
 
 TEMPLATES = {
     "greet {0} in {1}": "Hello, {0} from {1}!",
@@ -110,7 +114,7 @@ def test_the_figure_marks_what_was_copied(build, files, model):
     batch = build(*files)[1].batch("test", list(range(60)), torch.Generator())
     row = next(i for i, (text, _) in enumerate(batch["text"]) if text.startswith("thank"))
     with model.evaluating():
-        trace = model._writer.trace(
+        trace = model._generator.trace(
             *(batch[k][row] for k in ("source", "tags", "unknown")), model.search
         )
     copied = [word for word, p in zip(trace.output, trace.origin.sum(1), strict=True) if p > 0.5]
@@ -122,7 +126,7 @@ def test_fine_tuning_keeps_each_tokens_weights(build, files, model, tmp_path):
     other = write_pairs(tmp_path / "other.csv", ["Ada", "Name3", "Bo", "Cy"], 30)
     task, _ = build(files[0], f"data.train={other}", *files[3:])
     with torch.no_grad():
-        [note] = task.inherit(model)
+        [note] = task.load_pretrained(model)
     assert "vocabulary is resized" in note
     assert task.vocabulary.ids["Name3"] != model.vocabulary.ids["Name3"]
     new, old = (t.network.embedding.weight[t.vocabulary.ids["Name3"]] for t in (task, model))
@@ -155,6 +159,35 @@ def test_coverage_starts_at_its_step(build, files, start, on):
     logged["loss"].backward()
     assert ("coverage" in logged) == on
     assert bool(task.network.decoder.coverage.grad.any()) == on
+
+
+def test_the_metadata_alone_builds_a_task_that_reads_no_step(build, files, monkeypatch):
+    data = build(*files)[1]
+    monkeypatch.setattr(CopyTask, "global_step", None)
+    for settings in ({}, {"decoder": "pointer", "coverage_from": 0}):
+        task = CopyTask(**data.model_metadata, **settings)
+        assert task.loss(data.batch("train", [0, 1], torch.Generator()))["loss"].isfinite()
+
+
+@pytest.mark.parametrize("how", ["deepcopy", "pickle"])
+def test_a_copy_predicts_with_its_own_network(model, how):
+    other = copy.deepcopy(model) if how == "deepcopy" else pickle.loads(pickle.dumps(model))
+    assert other.predict("thank Bo") == "Thank you, Bo."
+    other.network.decoder.generate.bias.data[END] = 1e3
+    assert (other.predict("thank Bo"), model.predict("thank Bo")) == ("", "Thank you, Bo.")
+
+
+def test_long_texts_are_evaluated_a_few_at_a_time(build, files, model, monkeypatch):
+    data, sizes = build(*files)[1], []
+    batch = data.batch("test", list(range(8)), torch.Generator())
+    with model.evaluating():
+        whole = model.evaluation_step(batch, final=False)
+        monkeypatch.setattr("scatterzoo.models.copynet.module._MOST_SCORES", 1)
+        with model.network.encoder.register_forward_pre_hook(lambda _, x: sizes.append(len(x[0]))):
+            parted = model.evaluation_step(batch, final=False)
+    assert sizes[:8] == [1] * 8
+    for a, b in zip(parted, whole, strict=True):
+        assert a["_loss"] == pytest.approx(b["_loss"], abs=1e-4)
 
 
 @pytest.fixture(scope="module")

@@ -7,16 +7,20 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
 from scatterzoo.core.errors import UserError
 from scatterzoo.data.text.batch import Example, encode
-from scatterzoo.data.text.tokens import END, PAD, Vocabulary, detokenize, tag_tokens, tokenize
+from scatterzoo.data.text.tokens import Vocabulary, detokenize, tag_tokens, tokenize
 from scatterzoo.models.copynet.figures import Trace
-from scatterzoo.models.copynet.network import CopyNetwork
+from scatterzoo.models.copynet.model import END, PAD, CopyNet
 from scatterzoo.models.copynet.search import Hypothesis, Search, beam_search
+
+T = TypeVar("T")
+
+BATCH = 1000  # The most inputs that are held at a time.
 
 
 class Query(NamedTuple):
@@ -35,20 +39,29 @@ class Prediction(NamedTuple):
 
 
 @dataclass
-class Writer:
+class TextGenerator:
     """Decodes with a network in evaluation mode, in memory that does not grow with the input."""
 
-    network: CopyNetwork
-    vocabulary: Vocabulary
+    network: CopyNet
     tokens: str
     truncate_source: int | None
     max_source_length: int
     longest_target: int
 
-    def write(self, queries: Iterable[Query], search: Search) -> Iterator[list[Prediction]]:
-        """Each query's outputs, in order. Warns at the end of whatever was cut or ignored."""
-        stream, tally, new_tags = iter(queries), Counter[str](), set[str]()
-        while examples := [self._example(query, tally) for query in islice(stream, 1000)]:
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.network.vocabulary
+
+    def generate(
+        self, batches: Iterable[Iterable[Query]], search: Search
+    ) -> Iterator[list[Prediction]]:
+        """Each query's outputs, in order. Warns at the end of whatever was cut or ignored.
+
+        A batch is answered in full before the next is asked for.
+        """
+        tally, new_tags = Counter[str](), set[str]()
+        for queries in batches:
+            examples = [self._example(query, tally) for query in queries]
             new_tags.update(t for e in examples for t in e.tags if t not in self.vocabulary.ids)
             yield from self._decode(examples, search, tally)
         for kind, fate in (
@@ -77,14 +90,14 @@ class Writer:
     def trace(self, source: Tensor, tags: Tensor, unknown: list[str], search: Search) -> Trace:
         """Decode one ``source [S]``, and find where each output token came from."""
         source, tags = source[source != PAD][None], tags[None]
-        output = source.new_tensor([[*self.search(source, tags, search)[0][0].ids, END]])
-        steps = self.network(source, tags, output)
-        copied = self.network.copy_probs(steps, source)[0] * (source == output.T)  # [T, S]
-        total = (-self.network.nll(steps, source, output, "none")).exp().T  # [T, 1]
+        words = source.new_tensor([[*self.search(source, tags, search)[0][0].ids, END]])
+        output = self.network.teacher_force(source, words, tags)
+        copied = self.network.copy_probs(output, source)[0] * (source == words.T)  # [T, S]
+        total = (-self.network.nll(output, source, words, "none")).exp().T  # [T, 1]
         return Trace(
             self.vocabulary.spell(source[0].tolist(), unknown),
-            self.vocabulary.spell(output[0].tolist(), unknown),
-            steps.attention[0].cpu().numpy(),
+            self.vocabulary.spell(words[0].tolist(), unknown),
+            output.attention[0].cpu().numpy(),
             (copied / total).cpu().numpy(),
         )
 
@@ -122,6 +135,12 @@ class Writer:
                 results[i] = [Prediction(self.text(h, unknown), h.score) for h in hypotheses]
                 tally["outputs"] += hypotheses[0].cut
         return results
+
+
+def in_batches(items: Iterable[T]) -> Iterator[list[T]]:
+    stream = iter(items)
+    while batch := list(islice(stream, BATCH)):
+        yield batch
 
 
 def _rows_at_once(length: int, search: Search) -> int:

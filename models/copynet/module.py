@@ -1,4 +1,4 @@
-"""The copy model as the application trains, scores and runs it."""
+"""The LightningModule of the copy models: their loss, evaluation, predictions and figures."""
 
 from __future__ import annotations
 
@@ -9,31 +9,50 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from torch import Tensor
 
+from scatterzoo.core.errors import UserError
 from scatterzoo.core.settings import Count, Natural, NonNegative, Share
 from scatterzoo.core.task import History, Result, Task
-from scatterzoo.data.text.tokens import (
-    PAD,
-    SPECIALS,
-    Vocabulary,
-)
-from scatterzoo.models.copynet.decoders import PointerDecoder, Steps
+from scatterzoo.data.text.tokens import MAX_SOURCE_LENGTH, SPECIALS, Unit
+from scatterzoo.models.copynet import loading
 from scatterzoo.models.copynet.figures import attention_figure, copy_figure
+from scatterzoo.models.copynet.generator import Prediction, TextGenerator, in_batches
+from scatterzoo.models.copynet.loading import Architecture, DecoderName, EncoderName
 from scatterzoo.models.copynet.metrics import score, summarize
-from scatterzoo.models.copynet.network import CopyNetwork, coverage_loss
+from scatterzoo.models.copynet.model import PAD, DecoderOutput, PointerDecoder, coverage_loss
 from scatterzoo.models.copynet.predict import parse, predict_file
 from scatterzoo.models.copynet.search import Search
-from scatterzoo.models.copynet.writer import Prediction, Writer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_WORD_ROWS = ("embedding.weight", "decoder.generate.weight", "decoder.generate.bias")
+_MOST_SCORES = 2**23  # of attention, in one pass of an evaluation
+_TOKEN_ROWS = (
+    "network.embedding.weight",
+    "network.decoder.generate.weight",
+    "network.decoder.generate.bias",
+)
 
 
 class CopyTask(Task):
-    """Text to text. ``configs/model/copynet.yaml`` explains the settings.
+    """Text to text with copying: CopyNet, the pointer-generator, or a Transformer that points.
 
-    The arguments from ``vocabulary`` on are facts of the training data.
+    The arguments from ``vocabulary`` on are the data's ``model_metadata``.
+
+    Args:
+        encoder: ``gru``, ``lstm`` or ``transformer``.
+        decoder: ``copynet`` (one shared softmax), ``pointer`` or ``transformer`` (both gated).
+        copy: False gives the attention baseline.
+        cursor: The ``copynet`` decoder keeps its place in the source. Not in the paper.
+        encoder_size: The width of the encoder's states, both directions together.
+        attention_size: The width of the ``pointer`` decoder's attention.
+        decoder_layers: Of the ``transformer`` decoder. The recurrent ones have one layer.
+        heads: Of either Transformer.
+        coverage_from: The step at which coverage is switched on; None for never.
+        coverage_weight: The factor on the coverage loss.
+        search: How to decode. Validations during training are greedy.
+        metrics: What to report besides exact match, the loss and accuracy on unknown words.
+        lowercase_bleu: Whether BLEU ignores case.
+        max_source_length: Prediction refuses a longer source.
     """
 
     kind = "copynet"
@@ -41,51 +60,45 @@ class CopyTask(Task):
         *("encoder", "decoder", "copy", "cursor", "embedding_size", "encoder_size", "hidden_size"),
         *("attention_size", "encoder_layers", "decoder_layers", "heads"),
     )
+    not_pretrained = _TOKEN_ROWS  # `load_pretrained` takes these a token at a time.
 
     def __init__(
         self,
         *,
-        encoder: Literal["gru", "lstm", "transformer"],
-        decoder: Literal["copynet", "pointer", "transformer"],
-        copy: bool,
-        cursor: bool,
-        embedding_size: Count,
-        encoder_size: Count,
-        hidden_size: Count,
-        attention_size: Count,
-        encoder_layers: Count,
-        decoder_layers: Count,
-        heads: Count,
-        dropout: Share,
-        coverage_from: Natural | None,
-        coverage_weight: NonNegative,
-        search: Search,
-        metrics: list[Literal["bleu", "rouge"]],
-        lowercase_bleu: bool,
-        max_source_length: Count,
+        encoder: EncoderName = Architecture.encoder,
+        decoder: DecoderName = Architecture.decoder,
+        copy: bool = Architecture.copy,
+        cursor: bool = Architecture.cursor,
+        embedding_size: Count = Architecture.embedding_size,
+        encoder_size: Count = Architecture.encoder_size,
+        hidden_size: Count = Architecture.hidden_size,
+        attention_size: Count = Architecture.attention_size,
+        encoder_layers: Count = Architecture.encoder_layers,
+        decoder_layers: Count = Architecture.decoder_layers,
+        heads: Count = Architecture.heads,
+        dropout: Share = Architecture.dropout,
+        coverage_from: Natural | None = None,
+        coverage_weight: NonNegative = 1.0,
+        search: Search = Search(),  # noqa: B008 (it is frozen)
+        metrics: Sequence[Literal["bleu", "rouge"]] = ("bleu", "rouge"),
+        lowercase_bleu: bool = False,
+        max_source_length: Count = MAX_SOURCE_LENGTH,
         vocabulary: list[str],
-        tokens: Literal["word", "character"],
+        tokens: Unit,
         columns: list[str],
         truncate_source: Count | None,
         longest_target: Natural,
     ) -> None:
         super().__init__()
-        self.vocabulary = Vocabulary(vocabulary)
-        self.network = CopyNetwork(
-            len(self.vocabulary),
-            **{name: self.settings[name] for name in self.architecture},
-            coverage=coverage_from is not None,
-            dropout=dropout,
-        )
+        try:
+            self.network = loading.network(self.settings)
+        except ValueError as error:  # Each opens with the name of the setting.
+            raise UserError(f"model.{error}") from None
+        self.vocabulary = self.network.vocabulary
         self.coverage_from, self.coverage_weight = coverage_from, coverage_weight
         self.search, self.columns = search, columns
-        self._writer = Writer(
-            self.network,
-            self.vocabulary,
-            tokens,
-            truncate_source,
-            max_source_length,
-            longest_target,
+        self._generator = TextGenerator(
+            self.network, tokens, truncate_source, max_source_length, longest_target
         )
         self._score = partial(
             score,
@@ -97,34 +110,42 @@ class CopyTask(Task):
 
     def loss(self, batch: dict[str, Any]) -> dict[str, Tensor]:
         source, target = batch["source"], batch["target"]
-        covering = self.coverage_from is not None and self.global_step >= self.coverage_from
+        start = self.coverage_from
+        covering = start is not None and (start == 0 or self.global_step >= start)
         if isinstance(self.network.decoder, PointerDecoder):
             self.network.decoder.learn_coverage = covering
-        steps = self.network(source, batch["tags"], target)
-        logged = {"loss": self.network.nll(steps, source, target)}
+        output = self.network.teacher_force(source, target, batch["tags"])
+        logged = {"loss": self.network.nll(output, source, target)}
         if covering:
-            logged["coverage"] = coverage_loss(steps.attention, target != PAD)
+            logged["coverage"] = coverage_loss(output.attention, target != PAD)
             logged["loss"] = logged["loss"] + self.coverage_weight * logged["coverage"]
         with torch.no_grad():  # A few rows show the trend, without a second pass over all B*T*V.
-            few = Steps(*(x if x is None else x[:4] for x in steps))  # type: ignore[arg-type]
+            few = DecoderOutput(*(x[:4] for x in output if x is not None))
             copied, real = self.network.copy_probs(few, source[:4]).sum(-1), target[:4] != PAD
             logged["copy_share"] = (copied * real).sum() / real.sum()
         return logged
 
-    def assess(self, batch: dict[str, Any], *, final: bool) -> list[Result]:
+    def evaluation_step(self, batch: dict[str, Any], *, final: bool) -> list[Result]:
         source, tags, target = batch["source"], batch["tags"], batch["target"]
         search = self.search if final else self.search.but(beam_size=1, n_best=1)
-        losses = self.network.nll(self.network(source, tags, target), source, target, "none")
+        # Long texts go a few at a time, since attention's memory grows with both lengths.
+        rows = max(_MOST_SCORES // (source.shape[1] * max(source.shape[1], target.shape[1])), 1)
+        parts = zip(source.split(rows), target.split(rows), tags.split(rows), strict=True)
+        losses = torch.cat([self._token_losses(*part) for part in parts])
         totals = torch.stack([losses.sum(1), (target != PAD).sum(1)], 1).tolist()
         results = []
-        for i, (best, *_) in enumerate(self._writer.search(source, tags, search)):
-            prediction = self._writer.text(best, batch["unknown"][i])
+        for i, (best, *_) in enumerate(self._generator.search(source, tags, search)):
+            prediction = self._generator.text(best, batch["unknown"][i])
             references = batch["references"][i]
             result = dict(zip(self.columns, batch["text"][i], strict=False))
             result |= {"reference": references[0], "prediction": prediction, "_loss": totals[i]}
             result |= {"group": batch["group"][i]} if batch["group"][i] else {}
             results.append(result | self._score(prediction, references))
         return results
+
+    def _token_losses(self, source: Tensor, target: Tensor, tags: Tensor) -> Tensor:
+        output = self.network.teacher_force(source, target, tags)
+        return self.network.nll(output, source, target, "none")
 
     def summarize(self, results: Sequence[Result]) -> dict[str, float]:
         return summarize(results)
@@ -144,7 +165,7 @@ class CopyTask(Task):
         tagged, inputs = len(self.columns) > 1, [inputs] if isinstance(inputs, str) else inputs
         queries = (parse(value, tagged, f"Input {i}") for i, value in enumerate(inputs))
         with self.evaluating():
-            return list(self._writer.write(queries, self.search.but(**search)))
+            return list(self._generator.generate(in_batches(queries), self.search.but(**search)))
 
     def predict_file(
         self,
@@ -167,7 +188,7 @@ class CopyTask(Task):
         search = self.search.but(n_best=n_best or self.search.n_best)
         with self.evaluating():
             predict_file(
-                partial(self._writer.write, search=search),
+                partial(self._generator.generate, search=search),
                 input,
                 output,
                 columns=[column or self.columns[0], *self.columns[1:]],
@@ -179,27 +200,25 @@ class CopyTask(Task):
     def figures(self, batch: dict[str, Any], history: History) -> dict[str, Figure]:
         examples = list(zip(batch["source"], batch["tags"], batch["unknown"], strict=True))
         rows = sorted({len(examples) // 2, len(examples) - 1})
-        traces = [self._writer.trace(*examples[row], self.search) for row in rows]
-        figures = {"Copied tokens": copy_figure(traces)} if self.network.copy else {}
+        traces = [self._generator.trace(*examples[row], self.search) for row in rows]
+        figures = {"Copied tokens": copy_figure(traces)} if self.network.config.copy else {}
         return figures | {"Attention": attention_figure(traces)}
 
-    def inherit(self, source: Task) -> list[str]:
+    def load_pretrained(self, source: Task) -> list[str]:
         """Rows that belong to a token follow it to its place in the new vocabulary."""
         assert isinstance(source, CopyTask)
-        ours, theirs = self.network.state_dict(), source.network.state_dict()
-        fresh = {name: ours[name].clone() for name in _WORD_ROWS}
-        notes = [note for note in super().inherit(source) if not any(n in note for n in _WORD_ROWS)]
+        notes = super().load_pretrained(source)
+        ours, theirs = self.state_dict(), source.state_dict()
         shared = [token for token in self.vocabulary.tokens if token in source.vocabulary.ids]
         new, old = (
             [*range(len(SPECIALS)), *(task.vocabulary.ids[token] for token in shared)]
             for task in (self, source)
         )
-        for name, rows in fresh.items():
-            if rows.shape[1:] == theirs[name].shape[1:]:
-                rows[new] = theirs[name][old].to(rows)
+        for name in _TOKEN_ROWS:
+            if ours[name].shape[1:] == theirs[name].shape[1:]:
+                ours[name][new] = theirs[name][old].to(ours[name])
             else:
-                notes.append(f"network.{name} is resized and starts afresh")
-            ours[name].copy_(rows)
+                notes.append(f"{name} is resized and starts afresh")
         if self.vocabulary.tokens != source.vocabulary.tokens:
             notes.append(
                 f"the vocabulary is resized from {len(source.vocabulary):,} to "
