@@ -79,7 +79,7 @@ class CopyTask(Task):
         dropout: Share = Architecture.dropout,
         coverage_from: Natural | None = None,
         coverage_weight: NonNegative = 1.0,
-        search: Search = Search(),  # noqa: B008 (it is frozen)
+        search: Search = Search(),
         metrics: Sequence[Literal["bleu", "rouge"]] = ("bleu", "rouge"),
         lowercase_bleu: bool = False,
         max_source_length: Count = MAX_SOURCE_LENGTH,

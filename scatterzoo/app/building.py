@@ -196,3 +196,26 @@ def _inherited(theirs: Any, ours: Any, key: str, chosen: Collection[str]) -> Any
     if isinstance(theirs, dict) and isinstance(ours, dict):
         return {k: _inherited(v, ours.get(k), f"{key}.{k}", chosen) for k, v in theirs.items()}
     return theirs
+
+
+def as_built(config: Config, run: schema.Run, model: Any, data: Any) -> tuple[Config, Config]:
+    """The config with its values checked and its paths absolute, and the weights' description."""
+    about = weights.description(None, run.model, {}, run.data, {})
+    if isinstance(model, Task):
+        about |= weights.describe(model)
+        about["settings"] = _with_targets(about["settings"], run.model)
+    ours = isinstance(data, Data)
+    about["data"] = _with_targets(weights.data_config(data), run.data) if ours else run.data
+    built = {key: getattr(run, key) for key in ("run_dir", *places.FOLDERS)}
+    source = Path(run.init_from or "").expanduser()
+    if run.init_from and weights.holds_weights(source):  # Or it is a shipped model's name.
+        built["init_from"] = source.absolute()
+    config = config | {key: path and str(path) for key, path in built.items()}
+    model_config = _with_targets({"kind": about["kind"], **about["settings"]}, run.model)
+    return config | {"model": model_config, "data": about["data"]}, about
+
+
+def _with_targets(settings: Config, section: Config) -> Config:
+    """``settings``, and those of the config's ``section`` that were made by a ``_target_``."""
+    named = {key: value for key, value in section.items() if kinds.targets({key: value})}
+    return {k: v for k, v in (settings | named).items() if k != "kind" or "_target_" not in named}

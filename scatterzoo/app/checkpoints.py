@@ -58,8 +58,8 @@ class LastCheckpoint(ModelCheckpoint):
         self.seconds, self.catch_signals = seconds, catch_signals
         self._signal, self._due, self._saved_at, self._saving_seconds = 0, False, 0.0, 0.0
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        pass  # It holds only paths, and the run's folder may have moved.
+    def state_dict(self) -> dict[str, Any]:
+        return {}  # It would hold only paths, and the run's folder may move.
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]

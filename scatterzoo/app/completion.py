@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from scatterzoo.app.targets import locate
-from scatterzoo.core import kinds, places, settings, upgrade
+from scatterzoo.core import kinds, places, renamed, settings
 from scatterzoo.core.data import Data
 from scatterzoo.core.optimization import NAMED
 from scatterzoo.core.task import Task
@@ -19,7 +19,7 @@ _BASES: dict[str, Any] = {"model": Task, "data": Data}
 
 def complete(config: Config, typed: Collection[str] = ()) -> Config:
     """No ``_target_`` is acted on, so ``config`` may come from a saved file."""
-    config = upgrade.config(config, typed)
+    config = renamed.config(config, typed)
     for section, base in _BASES.items():
         part = config.get(section) or {}
         if "kind" in part and "_target_" not in part:

@@ -19,7 +19,7 @@ from yaml import YAMLError
 
 from scatterzoo.app.completion import KIND_KEYS, Config, complete, replace_by_targets, settings_of
 from scatterzoo.app.request import GROUPS, Request
-from scatterzoo.core import upgrade
+from scatterzoo.core import renamed
 from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.kinds import targets
 
@@ -80,7 +80,7 @@ def hydra_overrides(request: Request) -> list[str]:
     # What a section takes is for its constructor to say, so its keys need not be in a file.
     added = {key for key in request.added() if key not in GROUPS and "/" not in key}
     added |= {key for key in pairs if key.partition(".")[0] in GROUPS and key not in GROUPS}
-    added |= set(upgrade.RUN_SETTINGS)
+    added |= set(renamed.RUN_SETTINGS)
     overrides = [
         "++" * (key in added and key not in _HABITS) + _override(key, value, request.multirun)
         for key, value in pairs.items()
@@ -208,7 +208,7 @@ def plain(
     if "trainer.val_check_interval" not in typed and raw["trainer"].get("check_val_every_n_epoch"):
         raw["trainer"]["val_check_interval"] = None
     raw = complete(raw, typed)
-    for key in set(typed) - set(added) - set(upgrade.keys(raw)):
+    for key in set(typed) - set(added) - set(renamed.keys(raw)):
         section, _, setting = key.partition(".")
         if section in ("model", "data") and setting and not targets(raw.get(section)):
             _refuse_unless_taken(raw[section], section, setting)
@@ -282,7 +282,7 @@ def _drop_leftovers(config: Config, choices: Mapping[str, str], overrides: Seque
         if before != now:
             kept = {*fresh[group], *settings_of(group, fresh[group].get("kind"))}
             kept |= {key.split(".")[1] for key in typed if key.startswith(f"{group}.")}
-            config[group] = {k: v for k, v in upgrade.config(config)[group].items() if k in kept}
+            config[group] = {k: v for k, v in renamed.config(config)[group].items() if k in kept}
 
 
 def compose_groups(request: Request, rest: Config | None = None) -> Config:
@@ -310,7 +310,7 @@ def apply(config: Config, pairs: Mapping[str, str], extend: Collection[str] = ()
     """
     named: dict[str, str] = {}
     for key, text in pairs.items():
-        key = upgrade.keys(config).get(key, key)
+        key = renamed.keys(config).get(key, key)
         *parents, last = key.removeprefix("~").split(".")
         if not parents or parents[0] not in extend:
             refuse_unknown([key.removeprefix("~")], _flatten(config))

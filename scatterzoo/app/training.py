@@ -18,7 +18,7 @@ from scatterzoo.app.completion import Config
 from scatterzoo.app.folder import RunFolder
 from scatterzoo.app.report import Report
 from scatterzoo.app.terminal import Stopped, is_first_process, say
-from scatterzoo.core import kinds, places, weights
+from scatterzoo.core import weights
 from scatterzoo.core.batches import TrainingSampler
 from scatterzoo.core.data import Data, Split
 from scatterzoo.core.errors import UserError
@@ -54,8 +54,8 @@ def train(
     hardware.placement(run.trainer)  # A missing device should not wait for the data.
     with hardware.threads(run.threads):
         checkpoint = folder.checkpoint if resume and folder.checkpoint.exists() else None
-        model, data = building.build(run, examples, checkpoint and _saved(checkpoint, run))
-        config, description = _as_built(config, run, model, data)
+        model, data = building.build(run, examples, _saved(checkpoint, run) if checkpoint else None)
+        config, description = building.as_built(config, run, model, data)
         best = BestWeights(folder.weights, description, run.monitor)
         report = Report(best)
         own: list[Callback] = [best, report, *callbacks]
@@ -64,7 +64,8 @@ def train(
         lightning = trainer.for_training(run, folder.path, data, own, logger)
         notes: list[str] = []
         if isinstance(data, Data):
-            _sanity_check(run, model, data, None if checkpoint else best)
+            others_log = callbacks or run.callbacks
+            _sanity_check(run, model, data, None if checkpoint or others_log else best)
             _tell_notes(data, notes)
 
         # Whatever a user can get wrong has been checked, so a mistake leaves no files behind.
@@ -106,37 +107,6 @@ def _saved(path: Path, run: schema.Run) -> weights.Saved:
     return saved
 
 
-def _as_built(config: Config, run: schema.Run, model: Any, data: Any) -> tuple[Config, dict]:
-    """The config with its values checked and its paths absolute, and the weights' description."""
-
-    def with_targets(settings: Config, section: Config) -> Config:
-        named = {key: value for key, value in section.items() if kinds.targets({key: value})}
-        return {
-            k: v for k, v in (settings | named).items() if k != "kind" or "_target_" not in named
-        }
-
-    about = weights.description(None, run.model, {}, {}, {})
-    if isinstance(model, Task):
-        about = weights.describe(model)
-        about["settings"] = with_targets(about["settings"], run.model)
-    ours = isinstance(data, Data)
-    about["data"] = with_targets(weights.data_config(data), run.data) if ours else run.data
-    source = run.init_from
-    if (
-        source
-        and Path(source).expanduser().exists()
-        and weights.locate(source).parent != places.SHIPPED
-    ):
-        source = str(Path(source).expanduser().absolute())
-    return {
-        **config,
-        **{key: (path := getattr(run, key)) and str(path) for key in ("run_dir", *places.FOLDERS)},
-        "init_from": source,
-        "model": with_targets({"kind": about["kind"], **about["settings"]}, run.model),
-        "data": about["data"],
-    }, about
-
-
 def _sanity_check(run: schema.Run, model: Any, data: Data, best: BestWeights | None) -> None:
     """Find a fault in the data or the metrics, or a misspelt monitor, before training starts."""
     draw = next(iter(TrainingSampler(data, run.seed)))
@@ -144,15 +114,17 @@ def _sanity_check(run: schema.Run, model: Any, data: Data, best: BestWeights | N
     if run.test:
         data.size("test")
     batches = iter(data.val_dataloader())
-    if best and isinstance(model, Task) and type(model).validation_step is Task.validation_step:
-        results: list[Any] = []
-        for batch in batches:  # One is enough, unless the metric needs examples from another.
-            with model.evaluating():
-                results += model.evaluation_step(batch, final=False)
-            metrics = model.split_metrics(results, "val")
-            if run.monitor.metric in (None, *metrics) or not run.monitor.metric.startswith("val/"):
-                return
-        best.gain(metrics)
+    hooks = ("validation_step", "on_validation_epoch_end")
+    if not (best and isinstance(model, Task)) or any(is_overridden(h, model, Task) for h in hooks):
+        return
+    results: list[Any] = []
+    for batch in batches:  # One is enough, unless the metric needs examples from another.
+        with model.evaluating():
+            results += model.evaluation_step(batch, final=False)
+        metrics, watched = model.split_metrics(results, "val"), run.monitor.metric or ""
+        if watched in metrics or not watched.startswith("val/"):
+            return
+    best.gain(metrics)
 
 
 def _fit(
@@ -167,11 +139,8 @@ def _fit(
         model.loss = torch.compile(model.loss)  # type: ignore[method-assign]
     elif run.compile:
         model.compile()
-    count, device = (
-        sum(tensor.numel() for tensor in model.parameters()),
-        lightning.strategy.root_device,
-    )
-    where = f"{lightning.world_size} x " * (lightning.world_size > 1) + device.type
+    count, world = sum(tensor.numel() for tensor in model.parameters()), lightning.world_size
+    where = f"{world} x " * (world > 1) + lightning.strategy.root_device.type
     say(f"Training {run.name} in {run.run_dir}")
     say(f"{count:,} parameters, {lightning.precision} on {where}")
     for logger in lightning.loggers:
@@ -184,13 +153,11 @@ def _finish(
     run: schema.Run, lightning: Trainer, model: Any, data: Any, best: BestWeights, again: str
 ) -> dict[str, float]:
     """Keep the best weights, and test them."""
-    steps, timer = (
-        lightning.global_step,
-        next((c for c in lightning.callbacks if isinstance(c, Timer)), None),
-    )  # type: ignore[attr-defined]
-    if any(c.wait_count >= c.patience for c in lightning.early_stopping_callbacks):
+    steps = lightning.global_step
+    timers = [c for c in lightning.callbacks if isinstance(c, Timer)]  # type: ignore[attr-defined]
+    if any(c.wait_count >= max(c.patience, 1) for c in lightning.early_stopping_callbacks):
         say(f"Stopped early, at step {steps}.")
-    elif timer and (timer.time_remaining() or 0) <= 0:
+    elif any((left := timer.time_remaining()) is not None and left <= 0 for timer in timers):
         say(f"trainer.max_time is up. To train on:\n  {again}")
     with trainer.interruptible():
         if best.latest_step != steps and lightning.enable_validation:  # No step was taken, say.

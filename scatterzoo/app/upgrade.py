@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from scatterzoo.core import upgrade, weights
+from scatterzoo.core import renamed, weights
 from scatterzoo.core.resuming import loop_state
 
 
@@ -30,7 +30,7 @@ class UpgradeCheckpoint(Callback):
         steps["total"] = {"ready": step, "completed": step}
         checkpoint["loops"] = {"fit_loop": loop}
 
-        best = upgrade.tensors(str(pl_module.kind), run["best_weights"])
+        best = renamed.tensors(str(pl_module.kind), run["best_weights"])
         validated = run["curves"].get(next(iter(run["best_metrics"]), ""), [(-1, 0)])
         checkpoint["callbacks"] = {
             "BestWeights": {

@@ -6,7 +6,7 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from scatterzoo.core import upgrade, weights
+from scatterzoo.core import renamed, weights
 from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.kinds import targets
 from scatterzoo.core.task import Task
@@ -36,7 +36,7 @@ def freeze(model: nn.Module, patterns: str | list[str], afresh: Collection[str] 
     parameters, kind = dict(model.named_parameters()), getattr(model, "kind", "")
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         shapes = (pattern, f"{pattern}.*", f"*.{pattern}.*")
-        for spell in (partial(upgrade.released_name, kind), str):  # Old patterns keep their sense.
+        for spell in (partial(renamed.released_name, kind), str):  # Old patterns keep their sense.
             if matched := [n for n in parameters if any(fnmatchcase(spell(n), s) for s in shapes)]:
                 break
         if not matched:

@@ -16,7 +16,7 @@ from pytorch_lightning.utilities import AttributeDict
 from torch import Tensor
 from torch.optim import Optimizer
 
-from scatterzoo.core import upgrade, weights
+from scatterzoo.core import renamed, weights
 from scatterzoo.core.batches import EvaluationSampler
 from scatterzoo.core.data import Data
 from scatterzoo.core.distributed import all_gather
@@ -338,7 +338,7 @@ def _upgrade_tensors(task: Task, tensors: dict[str, Tensor], prefix: str, *_: An
     """Give saved tensors today's names, and hand the baselines theirs."""
     own = {n.removeprefix(prefix): tensors.pop(n) for n in list(tensors) if n.startswith(prefix)}
     for cls in type(task).__mro__:
-        own = upgrade.tensors(vars(cls).get("kind", ""), own)
+        own = renamed.tensors(vars(cls).get("kind", ""), own)
     fitted = {name: own.pop(name) for name in list(own) if name.startswith(weights.BASELINES)}
     if task.baseline_models:
         weights.load_baselines(task, fitted)

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 
 from scatterzoo import __version__
-from scatterzoo.core import kinds, places, upgrade
+from scatterzoo.core import kinds, places, renamed
 from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.files import atomic_write
 from scatterzoo.core.kinds import targets
@@ -112,7 +112,7 @@ class Saved:
             return getattr(model, "network", model)
         with torch.random.fork_rng(devices=[]):
             network = builder.load()({**self.settings, **self.metadata})
-        tensors = upgrade.tensors(str(self.kind), self.tensors)
+        tensors = renamed.tensors(str(self.kind), self.tensors)
         holder = torch.nn.ModuleDict({"network": network})
         own = {name: tensor for name, tensor in tensors.items() if name.startswith("network.")}
         try:
@@ -197,7 +197,7 @@ def write(path: str | os.PathLike[str], tensors: dict[str, Tensor], description:
 
 def read(weights: str | os.PathLike[str]) -> Saved:
     """Read a run folder, a weights file, a checkpoint or a shipped model."""
-    path = locate(weights)
+    path = _locate(weights)
     if path.suffix == ".ckpt":
         return from_checkpoint(read_checkpoint(path), path)
     try:
@@ -232,12 +232,16 @@ def from_checkpoint(checkpoint: dict[str, Any], path: Path | str) -> Saved:
     return _interpret(path, checkpoint.get(KEY), checkpoint.get("state_dict", {}))
 
 
-def locate(weights: str | os.PathLike[str]) -> Path:
-    path, shipped = Path(weights).expanduser(), places.shipped_models()
+def holds_weights(path: Path) -> Path | None:
+    """The file that is ``path``, or that the run in it has saved."""
     inside = (path / "model.safetensors", path / "checkpoints" / "last.ckpt")
-    for candidate in (path, *inside, shipped.get(str(weights))):
-        if candidate and candidate.is_file():
-            return candidate
+    return next((file for file in (path, *inside) if file.is_file()), None)
+
+
+def _locate(weights: str | os.PathLike[str]) -> Path:
+    path, shipped = Path(weights).expanduser(), places.shipped_models()
+    if found := holds_weights(path) or shipped.get(str(weights)):
+        return found
     if path.is_dir():
         raise UserError(f"{path} holds no model.safetensors. Give the folder of a training run.")
     raise UserError(
@@ -254,7 +258,7 @@ def _interpret(path: Path | str, text: object, tensors: dict[str, Tensor]) -> Sa
         if version <= FORMAT_VERSION:
             settings, metadata, data = (dict(about[key]) for key in ("settings", "facts", "data"))
             kind, baselines = about["kind"] and str(about["kind"]), dict(about.get("baselines", {}))
-            data = upgrade.config({"data": data})["data"]
+            data = renamed.config({"data": data})["data"]
             return Saved(path, kind, settings, metadata, data, baselines, tensors)
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(

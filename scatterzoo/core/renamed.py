@@ -1,29 +1,22 @@
 """The names that earlier releases saved and typed, and what they are called now."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 RUN_SETTINGS = {"average": "ema_decay"}
 
+_LAYER = "network.decoder.layers.*."
 TENSORS: dict[str, dict[str, str]] = {
     "copynet": {
         "network.decoder.source.": "network.decoder.keys_and_values.",
-        **{
-            f"network.decoder.layers.{layer}.{old}.": f"network.decoder.layers.{layer}.{new}."
-            for layer in range(128)
-            for old, new in (
-                ("own", "self_attention"),
-                ("own_output", "self_attention_output"),
-                ("query", "cross_attention"),
-                ("source_output", "cross_attention_output"),
-            )
-        },
+        f"{_LAYER}own.": f"{_LAYER}self_attention.",
+        f"{_LAYER}own_output.": f"{_LAYER}self_attention_output.",
+        f"{_LAYER}query.": f"{_LAYER}cross_attention.",
+        f"{_LAYER}source_output.": f"{_LAYER}cross_attention_output.",
     },
-    # --
-    "stn": {},
-    # --
     "symmetric": {
         "model.network.": "network.pair_network.",
         "model.": "network.",
@@ -35,7 +28,6 @@ TENSORS: dict[str, dict[str, str]] = {
         "baseline.": "baselines.linear.",
     },
     "symmetric_covariance": {"model.network.": "network.pair_network."},
-    # --
     "keyframes": {
         "selector.network.": "network.fcn.",
         "selector.": "network.",
@@ -51,32 +43,26 @@ TENSORS: dict[str, dict[str, str]] = {
 }
 """For each kind of model, the start of a tensor's name in format 1, and what replaces it.
 
-The first that fits applies. No name of today may start like an old one.
+A ``*`` is any number. The first that fits applies. No name of today may start like an old one.
 """
 
-_TEXT = {"hide": "word_dropout"}
-DATA_SETTINGS: dict[str, dict[str, str]] = dict.fromkeys(
-    ("e2e", "inflection", "rules", "text"), _TEXT
-)
+DATA_SETTINGS = {kind: {"hide": "word_dropout"} for kind in ("e2e", "inflection", "rules", "text")}
 """For each kind of data, its renamed settings."""
 
 
-def tensor_name(kind: str, name: str) -> str:
-    for old, new in TENSORS.get(kind, {}).items():
-        if name.startswith(old):
-            return new + name.removeprefix(old)
-    return name
-
-
 def tensors(kind: str, saved: Mapping[str, T]) -> dict[str, T]:
-    return {tensor_name(kind, name): tensor for name, tensor in saved.items()}
+    return {_replace(name, TENSORS.get(kind, {}).items()): t for name, t in saved.items()}
 
 
 def released_name(kind: str, name: str) -> str:
     """What the tensor called ``name`` was called in format 1."""
-    for old, new in TENSORS.get(kind, {}).items():
-        if name.startswith(new):
-            return old + name.removeprefix(new)
+    return _replace(name, [(new, old) for old, new in TENSORS.get(kind, {}).items()])
+
+
+def _replace(name: str, starts: Iterable[tuple[str, str]]) -> str:
+    for before, after in starts:
+        if found := re.match(re.escape(before).replace(r"\*", r"(\d+)"), name):
+            return after.replace("*", "".join(found.groups())) + name[found.end() :]
     return name
 
 
