@@ -23,7 +23,7 @@ def main() -> None:
     model, data = scatterzoo.build(*settings, train=names(600))
 
     with tempfile.TemporaryDirectory() as folder:
-        best = ModelCheckpoint( monitor="val/loss")
+        best = ModelCheckpoint(monitor="val/loss")
         trainer = pl.Trainer(
             max_epochs=5,
             devices=1,
