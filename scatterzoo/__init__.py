@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from scatterzoo._version import __version__ as __version__
+
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from os import PathLike
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
     from scatterzoo.core.data import Data, Split
     from scatterzoo.core.task import Task
 
-__version__ = "0.1.0"
 __all__ = ["build", "load", "load_network", "train"]
 
 # Each function imports what it needs, which keeps torch out of `scatterzoo --help`.

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from scatterzoo.app import building, config, hardware, schema, scoring, targets, trainer
 from scatterzoo.app.completion import complete
 from scatterzoo.app.folder import check_writable, new_folder
+from scatterzoo.app.overrides import apply
 from scatterzoo.app.request import Request
 from scatterzoo.app.terminal import is_first_process, print_metrics, say
 from scatterzoo.core import weights
@@ -113,7 +114,7 @@ def _settings(request: Request, saved: weights.Saved) -> _Evaluation:
             )
     given = targets_in({**chosen, "trainer": settings["trainer"]})
     open_ended = [section for section in ("model", "data") if targets_in(settings[section])]
-    given |= config.apply(settings, request.pairs(), extend=open_ended)
+    given |= apply(settings, request.pairs(), extend=open_ended)
     targets.confirm(settings, given, saved.path)
     # A file that only training reads need not be named.
     settings["data"] = {key: None if v == "???" else v for key, v in settings["data"].items()}

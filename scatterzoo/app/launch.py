@@ -12,6 +12,7 @@ from hydra.core.hydra_config import HydraConfig
 from scatterzoo.app import building, cli, config, schema, sweep, training
 from scatterzoo.app.completion import Config
 from scatterzoo.app.folder import reserved
+from scatterzoo.app.overrides import for_hydra
 from scatterzoo.app.request import Request
 from scatterzoo.app.resuming import resumed_config
 from scatterzoo.app.terminal import is_first_process, print_metrics
@@ -80,7 +81,7 @@ def _show(request: Request, flag: str, topic: str) -> None:
         settings = resumed_config(resume, request) if resume else config.compose(request)
         print(yaml.safe_dump(settings, sort_keys=False, allow_unicode=True), end="")
         return
-    with config.hydra_session(overrides := config.hydra_overrides(request)) as hydra:
+    with config.hydra_session(overrides := for_hydra(request)) as hydra:
         if flag == "--info":
             hydra.show_info(topic, "config", overrides)
         else:

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from scatterzoo.app import building, config
+from scatterzoo.app import building
 from scatterzoo.app.folder import check_writable
+from scatterzoo.app.overrides import apply, refuse_unknown
 from scatterzoo.app.request import Request
 from scatterzoo.core import places, weights
 from scatterzoo.core.errors import UserError
@@ -36,11 +37,11 @@ def command(request: Request) -> None:
     pairs = request.pairs()
     changes = {key: value for key, value in pairs.items() if key.startswith("model.")}
     saved.settings = building.saved_settings(saved)
-    config.apply({"model": saved.settings}, changes)
+    apply({"model": saved.settings}, changes)
     task = saved.build().to(device)
     typed = {key: _value(value) for key, value in pairs.items() if key not in changes}
     known = [*names(task.predict_file), *_COMMON, *(f"model.{key}" for key in saved.settings)]
-    config.refuse_unknown(typed, known)
+    refuse_unknown(typed, known)
     with places.using(*folders):
         task.predict_file(
             input, None if output == "-" else output, **check(task.predict_file, typed)

@@ -12,6 +12,7 @@ from pathlib import Path
 from scatterzoo import __version__
 from scatterzoo.app import config, results
 from scatterzoo.app.folder import RunFolder
+from scatterzoo.app.overrides import choose, refuse_unknown
 from scatterzoo.app.request import Request
 from scatterzoo.app.terminal import say
 from scatterzoo.core.errors import UserError, nearest
@@ -35,7 +36,7 @@ def command(request: Request) -> None:
     if not request.words or "=" in request.words[0]:
         raise UserError(f"reproduce needs a table: {', '.join(sorted(request.choices('table')))}.")
     name = request.words.pop(0)
-    table = results.read_table(config.choose(request, "table", name))
+    table = results.read_table(choose(request, "table", name))
     pairs = request.pairs()
     machine = [f"{key}={pairs.pop(key)}" for key in _MACHINE if key in pairs]
     varied = {key for row in table.rows.values() for key in row.over}
@@ -44,7 +45,7 @@ def command(request: Request) -> None:
         offered = {str(value) for row in table.rows.values() for value in row.over.get(key, ())}
         for value in set(values) - offered:
             raise UserError(f"The table has no run with {key}={value}. {nearest(value, offered)}")
-    config.refuse_unknown(pairs, [*names(_Options), *_MACHINE, *varied])
+    refuse_unknown(pairs, [*names(_Options), *_MACHINE, *varied])
     options = _Options(**check(_Options, pairs))
     wanted = {table.source(row) for row in (_listed(options.rows) if options.rows else table.rows)}
 

@@ -12,6 +12,7 @@ from pytorch_lightning.callbacks import EarlyStopping
 from scatterzoo.app import config, targets
 from scatterzoo.app.completion import KIND_KEYS, Config, complete, merged, replace_logger
 from scatterzoo.app.folder import RunFolder, is_path
+from scatterzoo.app.overrides import apply
 from scatterzoo.app.request import GROUPS, Request
 from scatterzoo.core import kinds
 from scatterzoo.core.errors import UserError
@@ -38,7 +39,7 @@ def resumed_config(run_dir: str, request: Request) -> Config:
     changeable = [*_FREE, *files]  # The files may have moved.
     for key, value in pairs.items():
         before = copy.deepcopy(settings)
-        given |= config.apply(settings, {key: value}, extend=("trainer", "logger", "callbacks"))
+        given |= apply(settings, {key: value}, extend=("trainer", "logger", "callbacks"))
         free = any(f"{key.lstrip('~')}.".startswith(f"{name}.") for name in changeable)
         if settings != before and not free:
             raise UserError(

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import pytorch_lightning
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from scatterzoo.app.config import refuse_unknown
+from scatterzoo.app.overrides import refuse_unknown
 from scatterzoo.core.settings import Count, Natural, NonNegative, UserPath, check
 
 

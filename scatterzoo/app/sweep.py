@@ -17,6 +17,7 @@ from omegaconf import DictConfig
 from scatterzoo.app import config, hardware
 from scatterzoo.app.building import inherit_architecture
 from scatterzoo.app.folder import RunFolder, check_writable, new_folder
+from scatterzoo.app.overrides import for_hydra, literal
 from scatterzoo.app.request import Request
 from scatterzoo.app.targets import confirmations
 from scatterzoo.app.terminal import Stopped, describe, number, print_metrics, say, tidy_warnings
@@ -31,17 +32,16 @@ def sweep(request: Request) -> None:
     if "slurm" in launcher and not shutil.which("sbatch"):
         raise UserError("SLURM's sbatch is not on the PATH. Run this on the cluster's login node.")
     given = request.take("run_dir") or request.take("hydra.sweep.dir")
-    overrides = config.hydra_overrides(request)
+    overrides = for_hydra(request)
     root = Path(given).expanduser().absolute() if given else new_folder("sweep")
     if _has_jobs(root):
         raise UserError(f"{root} already holds a sweep. Choose another run_dir.")
     check_writable(root / "multirun.yaml", "run_dir")
-    overrides.append(f"hydra.sweep.dir={config.literal(str(root))}")
+    overrides.append(f"hydra.sweep.dir={literal(str(root))}")
     job = _Job(
         program=[sys.executable, *sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]],
         path=list(sys.path),
         modules=kinds.modules(),
-        added=list(request.added()),
         flags=[f"--config-dir={folder}" for folder in request.config_dirs],
     )
     if "submitit" in launcher or "slurm" in launcher:
@@ -74,8 +74,6 @@ class _Job:
     path: list[str]
     modules: list[str]
     """Those that define the user's own models and data."""
-    added: list[str]
-    """The keys that were written with a ``+``."""
     flags: list[str]
 
     def run(self, composed: DictConfig) -> float | None:
@@ -89,7 +87,7 @@ class _Job:
         overrides = [*hydra.overrides.task, *hydra.overrides.hydra]
         try:
             with tidy_warnings():
-                settings = config.plain(composed, overrides, self.added)
+                settings = config.plain(composed, overrides)
                 metrics = self._train(settings, folder, list(hydra.overrides.task))
         except (UserError, OSError) as error:  # Hydra tells only of the first, after the last job.
             say(describe(error))

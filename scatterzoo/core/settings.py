@@ -165,7 +165,7 @@ def _describe(target: Any, problem: Any, prefix: str) -> tuple[str, str]:
     known = list(_keys({name: hint for name, (hint, _) in _parameters(target).items()}))
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        return f"There is no setting {prefix}{key}.", nearest(key, known)
+        return f"There is no setting {prefix}{key}.", nearest(key, known, prefix)
     if problem["type"] == "missing":
         return f"{prefix}{key} needs a value:", f"add {prefix}{key}=..."
     while "." in key and key not in known:  # Drop list positions and the branches of a union.

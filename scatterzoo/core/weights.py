@@ -19,7 +19,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from scatterzoo import __version__
+from scatterzoo._version import __version__
 from scatterzoo.core import kinds, places, renamed
 from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.files import atomic_write

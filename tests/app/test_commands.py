@@ -330,6 +330,7 @@ def test_a_sweep_can_be_corrected_and_outlives_a_bad_job(command, baskets, tmp_p
     words = ["train", "-m", *baskets, "trainer.max_steps=1", "logger=none", f"run_dir={tmp_path}"]
     with pytest.raises(UserError, match="Did you mean model.width"):
         command(*words, "model.widht=0,4")
+    capsys.readouterr()
     with pytest.raises(UserError, match="model.width is 0"):
         command(*words, "model.width=0,4")
     told = capsys.readouterr().err

@@ -55,7 +55,9 @@ def test_train_gives_the_commands_run_and_leaves_the_caller_alone(baskets, train
     assert capsys.readouterr().out == ""
 
 
-def test_python_gets_exceptions_and_no_exit(baskets, tmp_path):
+def test_python_gets_exceptions_and_no_exit(baskets, tmp_path, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell may ignore it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     before = callers_state()
     with pytest.raises(UserError, match="Did you mean model.width"):
         scatterzoo.train(*baskets, "model.widht=3")

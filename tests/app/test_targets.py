@@ -1,6 +1,7 @@
 """Hydra as its users know it: ``_target_``, config groups, resolvers and any Trainer argument."""
 
 import csv
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -161,13 +162,11 @@ def test_wandb_logs_offline(python, baskets, tmp_path):
     assert b"val/mae" in file.read_bytes()
 
 
-def test_any_trainer_argument_passes_through(train, baskets):
-    words = ["trainer.max_epochs=3", "+trainer.limit_train_batches=2", "+trainer.profiler=simple"]
-    folder = train(
-        *baskets[:-1], *words, "trainer.check_val_every_n_epoch=2", "+trainer.logger=true"
-    )
-    assert metrics_of(folder)["steps"] == 6
-    assert "training_step" in next(folder.rglob("fit-*.txt"), folder / "none").read_text()
+def test_any_trainer_argument_passes_through(train, baskets, capsys):
+    words = ["trainer.max_epochs=3", "+trainer.limit_train_batches=2", "+trainer.logger=true"]
+    folder = train(*baskets[:-1], *words, "trainer.check_val_every_n_epoch=2")
+    assert re.findall(r"step (\d)/6", capsys.readouterr().err) == ["4", "6"]
+    assert list(folder.glob("lightning_logs/*/events.*"))
     assert metrics_of(train(*baskets, "+trainer.fast_dev_run=true"))["steps"] == 1
     assert not (
         train(*baskets, "+trainer.enable_checkpointing=false") / "checkpoints/last.ckpt"
