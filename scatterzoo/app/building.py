@@ -1,6 +1,7 @@
 """Data and models from their configs: new, fine-tuned or trained."""
 
 import inspect
+import math
 import random
 import warnings
 from collections.abc import Collection, Mapping
@@ -42,8 +43,8 @@ def build(
     else:
         model.train()
     if isinstance(model, Task):
-        model._optimization, model._noise_seed = _optimization(run), run.seed
-        model._given_total = _length(run.trainer, data)
+        model._training.optimization, model._training.seed = _optimization(run), run.seed
+        model._training.total_steps = length(run.trainer, data)
     elif any(getattr(run, part) != usual_config()[part] for part in ("optimizer", "scheduler")):
         warnings.warn(
             f"{type(model).__name__} makes its own optimizer, so the optimizer and scheduler "
@@ -141,7 +142,7 @@ def _new_model(run: schema.Run, data: Any) -> tuple[LightningModule, list[str]]:
     with torch.no_grad():
         if isinstance(model, Task) and isinstance(data, Data):
             model.prepare(data)
-            model._origin = weights.Origin.of(data)
+            model._training.origin = weights.Origin.of(data)
         if not run.init_from:
             return model, []
         notes, afresh = finetuning.start_from(weights.read(run.init_from), model)
@@ -165,12 +166,15 @@ def _optimization(run: schema.Run) -> Optimization:
     return Optimization(optimizer, scheduler, interval, run.monitor.metric)
 
 
-def _length(trainer: schema.Trainer, data: Any) -> int | None:
-    """The recipe's optimizer steps on one process, for a loop that has no Trainer."""
+def steps_per_pass(trainer: schema.Trainer, data: Data, processes: int) -> float:
+    return TrainingSampler(data).per_pass(processes) / trainer.accumulate_grad_batches
+
+
+def length(trainer: schema.Trainer, data: Any, processes: int = 1) -> int | None:
+    """The run's optimizer steps, if they are known. ``max_epochs`` counts passes over the data."""
     limits = [trainer.max_steps]
     if trainer.max_epochs is not None and isinstance(data, Data):
-        group = trainer.accumulate_grad_batches
-        limits.append(trainer.max_epochs * TrainingSampler(data, 0).per_epoch(1, group) // group)
+        limits.append(math.ceil(trainer.max_epochs * steps_per_pass(trainer, data, processes)))
     return min((limit for limit in limits if limit is not None), default=None)
 
 
@@ -186,7 +190,7 @@ def inherit_architecture(config: Config, chosen: Collection[str]) -> None:
             f"a {model['kind']} model. Choose an experiment of the same kind."
         )
     for key, theirs in saved_settings(source).items():
-        if key in cls.architecture:
+        if key in cls.architecture and not kinds.targets(theirs) and "${" not in repr(theirs):
             model[key] = _inherited(theirs, model.get(key), f"model.{key}", chosen)
 
 

@@ -153,20 +153,24 @@ class BestWeights(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking:
             return
-        logged = trainer.callback_metrics.items()
-        exact = {}  # Logged values have been rounded to float32.
-        if isinstance(pl_module, Task) and pl_module.evaluation_results:
-            exact = pl_module.split_metrics(pl_module.evaluation_results, "val")
-        own = {k: float(v) for k, v in logged if v is not self._earlier.get(k) and v.numel() == 1}
-        self.latest, self.latest_step = exact | own | exact, trainer.global_step
-        if (key := self.monitor.metric) and key in trainer.callback_metrics:
-            self.latest.setdefault(key, float(trainer.callback_metrics[key]))
+        self.latest, self.latest_step = self._measured(trainer, pl_module), trainer.global_step
         gain = self.gain(self.latest)
         self.stale = 0 if gain > 0 else self.stale + 1
         if gain >= 0:
             self.tensors, self.metrics, self.step = self._validated, self.latest, self.latest_step
             if trainer.is_global_zero:
                 weights.write(self.path, self.tensors, self.description)
+
+    def _measured(self, trainer: Trainer, model: LightningModule) -> dict[str, float]:
+        """The monitored metric, and what is new among Lightning's since the validation began."""
+        metrics = {
+            key: float(value)
+            for key, value in trainer.callback_metrics.items()
+            if value is not self._earlier.get(key) or key == self.monitor.metric
+        }
+        if isinstance(model, Task) and model.evaluation_results:  # Not rounded to float32.
+            metrics |= model.split_metrics(model.evaluation_results, "val")
+        return metrics
 
     def gain(self, metrics: dict[str, float]) -> float:
         """How much better ``metrics`` are than the best. With no monitor, the latest are best."""

@@ -1,7 +1,7 @@
 """Completing a config: today's names for its keys, and the constructors' defaults."""
 
 import inspect
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from scatterzoo.app.targets import locate
@@ -17,28 +17,41 @@ LOGGERS = ("tensorboard", "csv", "none")
 _BASES: dict[str, Any] = {"model": Task, "data": Data}
 
 
-def complete(config: Config, typed: Collection[str] = ()) -> Config:
-    """No ``_target_`` is acted on, so ``config`` may come from a saved file."""
+def complete(
+    config: Config, typed: Collection[str] = (), quote: Callable[[Any], Any] = lambda value: value
+) -> Config:
+    """No ``_target_`` is acted on, so ``config`` may come from a saved file.
+
+    The defaults pass through ``quote``, for a config that has yet to be resolved.
+    """
     config = renamed.config(config, typed)
     for section, base in _BASES.items():
         part = config.get(section) or {}
         if "kind" in part and "_target_" not in part:
-            usual = settings.defaults(kinds.resolve(base, str(part["kind"])))
-            usual = {key: value for key, value in usual.items() if key not in places.FOLDERS}
-            config[section] = merged({"kind": part["kind"], **usual}, part)
+            cls = kinds.resolve(base, str(part["kind"]))
+            usual = settings.defaults(base) | settings.defaults(cls)
+            taken = set(settings.names(cls)) - set(places.FOLDERS)
+            usual = {"kind": part["kind"]} | {k: v for k, v in usual.items() if k in taken}
+            config[section] = _merged(quote(usual), part, {"", *settings.groups(cls)})
     return config
+
+
+def _merged(usual: Any, given: Any, groups: Collection[str], key: str = "") -> Any:
+    """``given`` over ``usual``. Of a group of settings, or a list by position, it may be a part."""
+    if isinstance(usual, list) and isinstance(given, dict):
+        items = {str(position): item for position, item in enumerate(usual)}
+        return list((items | given).values()) if given.keys() <= items.keys() else given
+    if not (key in groups and isinstance(usual, dict) and isinstance(given, dict)):
+        return given
+    inner = {
+        k: _merged(usual.get(k), v, groups, f"{key}.{k}".lstrip(".")) for k, v in given.items()
+    }
+    return usual | inner
 
 
 def settings_of(section: str, kind: str | None) -> list[str]:
     """The keys that a model or data of this kind takes."""
     return ["kind", *settings.names(kinds.resolve(_BASES[section], kind))] if kind else []
-
-
-def merged(usual: Any, given: Any) -> Any:
-    """``given`` over ``usual``, dict by dict."""
-    if not (isinstance(usual, dict) and isinstance(given, dict)):
-        return given
-    return {**usual, **{key: merged(usual.get(key), value) for key, value in given.items()}}
 
 
 def replace_by_targets(config: Config, typed: Collection[str]) -> None:

@@ -1,5 +1,6 @@
 """From overrides to a plain dict, through Hydra, with its errors put in the user's terms."""
 
+import copy
 import functools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -114,7 +115,9 @@ def plain(
     replace_by_targets(raw, typed)
     if "trainer.val_check_interval" not in typed and raw["trainer"].get("check_val_every_n_epoch"):
         raw["trainer"]["val_check_interval"] = None
-    raw = complete(raw, typed)
+    raw = complete(raw, typed, escape)
+    for old, new in renamed.keys(raw).items():  # For interpolations that use an old name.
+        (raw["data"] if "." in old else raw)[old.removeprefix("data.")] = f"${{{new}}}"
     raw["data"] |= {split: None for split in given if raw["data"].get(split) == "???"}
     if "kind" in raw.get("model", {}) and not raw["data"]:
         raise UserError(
@@ -129,7 +132,8 @@ def plain(
     _place(config, new_folder)
     if missing := sorted(OmegaConf.missing_keys(config)):
         raise UserError(f"This run needs {' and '.join(f'{key}=...' for key in missing)}")
-    resolved: Any = OmegaConf.to_container(config, resolve=True)
+    resolved = renamed.config(_raw(config, resolve=True))
+    # A top-level key of the user's own has done its work once it has been interpolated.
     helpers = set(re.findall(r"\$\{(\w+)", str(raw))) - set(usual_config())
     return {key: value for key, value in resolved.items() if key not in helpers - set(GROUPS)}
 
@@ -147,8 +151,8 @@ def _place(config: DictConfig, new_folder: Callable[[str], Path] | None) -> None
         hydra_config.run.dir = hydra_config.runtime.output_dir = folder
 
 
-def _raw(config: Any) -> Config:
-    return OmegaConf.to_container(config)  # type: ignore[return-value]
+def _raw(config: Any, resolve: bool = False) -> Config:
+    return OmegaConf.to_container(config, resolve=resolve)  # type: ignore[return-value]
 
 
 @functools.cache
@@ -156,6 +160,14 @@ def usual_config() -> Config:
     """The settings of every run, with their defaults."""
     with hydra_session([]):
         return _raw(hydra.compose("config"))
+
+
+def with_run_defaults(saved: Config) -> Config:
+    """A saved config, with the default of each setting that was added since."""
+    usual, config = copy.deepcopy(usual_config()), complete(saved)
+    return (
+        usual | config | {key: usual[key] | config.get(key, {}) for key in ("trainer", "monitor")}
+    )
 
 
 def _drop_leftovers(config: Config, choices: Mapping[str, str], overrides: Sequence[str]) -> None:
@@ -187,9 +199,9 @@ def compose_groups(request: Request, rest: Config | None = None) -> Config:
             choose(request, group, item.strip())
     overrides = [*request.words, *search_path(request)]
     with _composed(overrides) as composed, open_dict(composed):
-        composed.update(complete(_raw(composed)) | escape(rest or {}))
+        composed.update(complete(_raw(composed), quote=escape) | escape(rest or {}))
         _place(composed, None)
-        return OmegaConf.to_container(composed, resolve=True)  # type: ignore[return-value]
+        return _raw(composed, resolve=True)
 
 
 def group_config(request: Request, group: str, name: str, part: str | None = None) -> Config:

@@ -52,7 +52,8 @@ def command(request: Request) -> None:
     if isinstance(data, Data):
         data.size(settings.split)  # Read, or fail, before other processes start.
     with hardware.threads(settings.threads), trainer.interruptible():
-        metrics = scoring.score(trainer.for_testing(settings.trainer), model, data, settings.split)
+        lightning = trainer.for_testing(settings.trainer, scoring.callbacks(model))
+        metrics = scoring.score(lightning, model, data, settings.split)
     if not is_first_process():
         return
     for note in data.notes() if isinstance(data, Data) else ():
@@ -114,7 +115,7 @@ def _settings(request: Request, saved: weights.Saved) -> _Evaluation:
             )
     given = targets_in({**chosen, "trainer": settings["trainer"]})
     open_ended = [section for section in ("model", "data") if targets_in(settings[section])]
-    given |= apply(settings, request.pairs(), extend=open_ended)
+    given += apply(settings, request.pairs(), extend=open_ended)
     targets.confirm(settings, given, saved.path)
     # A file that only training reads need not be named.
     settings["data"] = {key: None if v == "???" else v for key, v in settings["data"].items()}

@@ -162,8 +162,9 @@ class RunFolder:
         if not self.config.is_file():
             raise UserError(f"{self.path} holds no config.yaml, so there is no run to resume.")
         try:
-            config = yaml.safe_load(self.config.read_bytes())
-        except yaml.YAMLError as error:
+            # Through JSON, so that no tuple or set can hide a target from the search for them.
+            config = json.loads(json.dumps(yaml.safe_load(self.config.read_bytes())))
+        except (yaml.YAMLError, TypeError, ValueError) as error:
             raise UserError(f"{self.config} is not plain YAML: {error}") from None
         if not isinstance(config, dict) or not all(
             isinstance(config.get(section), dict) for section in ("data", "trainer")

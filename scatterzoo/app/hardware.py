@@ -33,6 +33,12 @@ def placement(trainer: schema.Trainer) -> dict[str, Any]:
     }
 
 
+def processes(trainer: schema.Trainer) -> int:
+    """How many processes the run has. Refuses a placement that cannot work here."""
+    devices = placement(trainer)["devices"]
+    return (len(devices) if isinstance(devices, list) else devices) * trainer.num_nodes
+
+
 def _accelerator(trainer: schema.Trainer) -> str:
     found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     name: str = trainer.accelerator

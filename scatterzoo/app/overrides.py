@@ -110,13 +110,15 @@ def _exists(value: str) -> bool:
         return False
 
 
-def apply(config: Config, pairs: Mapping[str, str], extend: Collection[str] = ()) -> dict[str, str]:
+def apply(
+    config: Config, pairs: Mapping[str, str], extend: Collection[str] = ()
+) -> list[tuple[str, str]]:
     """Change ``config`` by overrides, without Hydra's composition and without interpolation.
 
     This is for configs that come from files, which must not be able to call a resolver. The
     sections ``extend`` take new keys. Returns the targets that the overrides name.
     """
-    named: dict[str, str] = {}
+    named = []
     for key, text in pairs.items():
         key = renamed.keys(config).get(key, key)
         *parents, last = key.removeprefix("~").split(".")
@@ -133,7 +135,7 @@ def apply(config: Config, pairs: Mapping[str, str], extend: Collection[str] = ()
         parsed = OverridesParser.create().parse_override(word).value()
         value = text if word == f"{key}={literal(text)}" else parsed
         section[int(last) if isinstance(section, list) else last] = value
-        named |= targets({last: value}, key.removesuffix(last))
+        named += targets({last: value}, key.removesuffix(last))
     return named
 
 

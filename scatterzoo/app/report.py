@@ -21,6 +21,7 @@ from scatterzoo.app.terminal import metric_rows, number, say
 from scatterzoo.core.files import atomic_write
 from scatterzoo.core.task import Task
 
+_SAVED = ("curves", "snapshots", "seconds", "cpu_seconds")
 _COLUMNS = 3
 _MOST_SNAPSHOTS = 32
 
@@ -38,13 +39,10 @@ class Report(Callback):
 
     def state_dict(self) -> dict[str, Any]:
         self._count_time()
-        return {
-            key: getattr(self, key) for key in ("curves", "snapshots", "seconds", "cpu_seconds")
-        }
+        return {key: getattr(self, key) for key in _SAVED}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.curves, self.snapshots = state_dict["curves"], state_dict["snapshots"]
-        self.seconds, self.cpu_seconds = state_dict["seconds"], state_dict["cpu_seconds"]
+        vars(self).update({key: state_dict[key] for key in _SAVED})
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step, self._clock = trainer.global_step, (time.monotonic(), time.process_time())

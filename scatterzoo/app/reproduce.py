@@ -1,5 +1,6 @@
 """``scatterzoo reproduce``: run what a results table lacks, and print the table."""
 
+import glob
 import hashlib
 import json
 import platform
@@ -85,6 +86,10 @@ def _run(settings: config.Config, overrides: list[str], stem: Path) -> results.R
     recipe = results.recipe(settings)
     digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:8]
     folder = RunFolder(Path(f"{stem}-{digest}").absolute())
+    for path in stem.parent.glob(f"{glob.escape(stem.name)}-????????/config.yaml"):
+        earlier = RunFolder(path.parent.absolute())  # A new setting changes the digest.
+        if results.recipe(earlier.read_config()) == recipe:
+            folder = earlier
     commit = _commit()
     say(f"Running {' '.join(overrides)} seed={settings['seed']}")
     run = train({**settings, "run_dir": str(folder.path)}, resume=folder.config.exists())

@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
-from scatterzoo.app.completion import Config, complete, merged
-from scatterzoo.app.config import PLACEMENT, usual_config
+from scatterzoo.app.completion import Config
+from scatterzoo.app.config import PLACEMENT, with_run_defaults
 from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.settings import check
 
@@ -81,11 +81,9 @@ def recipe(config: Config) -> Config:
 
     One that ``config`` lacks takes its default, so a new setting voids no record.
     """
-    config = {**usual_config(), **complete(config)}
-    trainer = merged(usual_config()["trainer"], config["trainer"])
-    trainer = {key: value for key, value in trainer.items() if key not in _NO_RECIPE}
-    monitor = merged(usual_config()["monitor"], config["monitor"])
-    return {**{key: config.get(key) for key in _RECIPE}, "monitor": monitor, "trainer": trainer}
+    config = with_run_defaults(config)
+    trainer = {key: value for key, value in config["trainer"].items() if key not in _NO_RECIPE}
+    return {**{key: config.get(key) for key in _RECIPE}, "trainer": trainer}
 
 
 def read_record(path: Path, config: Config) -> Record | None:

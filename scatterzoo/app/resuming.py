@@ -10,15 +10,18 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import EarlyStopping
 
 from scatterzoo.app import config, targets
-from scatterzoo.app.completion import KIND_KEYS, Config, complete, merged, replace_logger
+from scatterzoo.app.completion import KIND_KEYS, Config, replace_logger
 from scatterzoo.app.folder import RunFolder, is_path
 from scatterzoo.app.overrides import apply
 from scatterzoo.app.request import GROUPS, Request
 from scatterzoo.core import kinds
+from scatterzoo.core.data import Data
 from scatterzoo.core.errors import UserError
+from scatterzoo.core.resuming import loop_state
 
+_FREE_GROUPS = ("trainer", "logger", "callbacks")
 _FREE = (
-    *("trainer", "logger", "callbacks", "monitor.patience", "data_dir", "cache_dir", "test"),
+    *(*_FREE_GROUPS, "monitor.patience", "data_dir", "cache_dir", "test"),
     *("checkpoint_seconds", "compile", "threads", "workers"),
 )
 
@@ -27,10 +30,11 @@ def resumed_config(run_dir: str, request: Request) -> Config:
     """The saved config, changed by the words that may change it. Its targets are confirmed."""
     path = Path(run_dir).expanduser().absolute()
     folder = RunFolder(path.parents[1] if path.suffix == ".ckpt" and path.is_file() else path)
-    settings = complete(folder.read_config())
-    for key, usual in copy.deepcopy(config.usual_config()).items():  # What an older run lacks.
-        if key not in settings or key in ("trainer", "monitor"):
-            settings[key] = merged(usual, settings.get(key, usual))
+    if path.is_file() and path != folder.checkpoint:
+        raise UserError(
+            f"A run resumes from checkpoints/last.ckpt. For {path.name}, use init_from."
+        )
+    settings = config.with_run_defaults(folder.read_config())
     settings["run_dir"] = str(folder.path)
     pairs = {key: value for key, value in request.pairs().items() if not key.startswith("hydra.")}
     given = _choose_groups(settings, pairs, request)
@@ -39,7 +43,7 @@ def resumed_config(run_dir: str, request: Request) -> Config:
     changeable = [*_FREE, *files]  # The files may have moved.
     for key, value in pairs.items():
         before = copy.deepcopy(settings)
-        given |= apply(settings, {key: value}, extend=("trainer", "logger", "callbacks"))
+        given += apply(settings, {key: value}, extend=_FREE_GROUPS)
         free = any(f"{key.lstrip('~')}.".startswith(f"{name}.") for name in changeable)
         if settings != before and not free:
             raise UserError(
@@ -51,12 +55,12 @@ def resumed_config(run_dir: str, request: Request) -> Config:
     return settings
 
 
-def _choose_groups(settings: Config, pairs: dict[str, str], request: Request) -> dict[str, str]:
+def _choose_groups(settings: Config, pairs: dict[str, str], request: Request) -> list:
     """Act on the words that choose a config group, and return the targets that those name."""
     recipe = ("experiment", *KIND_KEYS)
-    groups = {group: pairs.pop(group) for group in (*recipe, *_FREE[:3]) if group in pairs}
+    groups = {group: pairs.pop(group) for group in (*recipe, *_FREE_GROUPS) if group in pairs}
     if not groups:
-        return {}
+        return []
     if (fixed := [group for group in recipe if group in groups]) and not kinds.targets(settings):
         raise UserError(
             f"{fixed[0]} cannot change on resuming. To train these weights with other settings, "
@@ -73,7 +77,7 @@ def _choose_groups(settings: Config, pairs: dict[str, str], request: Request) ->
 
 
 class Resume(Callback):
-    """Gives a resumed run its whole time limit again, and today's patience."""
+    """Fits a checkpoint to what may have changed: devices, accumulation, patience and the time."""
 
     def __init__(self, stopping: EarlyStopping | None) -> None:
         self.stopping = stopping
@@ -81,6 +85,14 @@ class Resume(Callback):
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
+        data, step = trainer.datamodule, checkpoint["global_step"]  # type: ignore[attr-defined]
+        whole_epochs = (
+            isinstance(trainer.limit_train_batches, float) and trainer.limit_train_batches == 1
+        )
+        if isinstance(data, Data) and pl_module.automatic_optimization and whole_epochs:
+            batches = step * trainer.accumulate_grad_batches
+            epoch, position = divmod(batches, len(data.train_dataloader()))
+            checkpoint["loops"]["fit_loop"] |= loop_state(epoch, position, batches, step)
         states = checkpoint["callbacks"]
         states.pop("Timer", None)
         if self.stopping:

@@ -5,12 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 
+from scatterzoo.core.evaluation import LogMetrics
 from scatterzoo.core.task import Result, Task
 
 _RESAMPLED_EXAMPLES = 2_000_000  # About a second's work,
 _RESAMPLES = 200, 1000  # spread over at least and at most this many resamples.
+
+
+def callbacks(model: LightningModule) -> list[Callback]:
+    """What a task needs, even if it has replaced its ``configure_callbacks``."""
+    return [LogMetrics()] if isinstance(model, Task) else []
 
 
 def score(trainer: Trainer, model: LightningModule, data: Any, split: str) -> dict[str, float]:
@@ -24,9 +30,10 @@ def score(trainer: Trainer, model: LightningModule, data: Any, split: str) -> di
     if split == "val":
         data.setup("validate")
         data.test_dataloader = data.val_dataloader
-    trainer.test(model, datamodule=data, verbose=False)
+    logged = trainer.test(model, datamodule=data, verbose=False)
+    own = {key: value for part in logged for key, value in part.items() if split == "test"}
     results = model.evaluation_results
-    return with_intervals(model, results, split) if results else {}
+    return own | with_intervals(model, results, split) if results else own
 
 
 def with_intervals(task: Task, results: Sequence[Result], split: str) -> dict[str, float]:

@@ -3,7 +3,7 @@
 import importlib.util
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ def instantiate(config: Any, key: str, **arguments: Any) -> Any:
     """``config`` with each ``_target_`` called. It must have been composed or confirmed."""
     if not (found := targets(config, f"{key}.")):
         return config
-    for where, name in found.items():
+    for where, name in found:
         locate(name, where)
     try:
         return hydra.utils.instantiate(config, _convert_="all", **arguments)
@@ -44,12 +44,14 @@ def instantiate(config: Any, key: str, **arguments: Any) -> Any:
 
 def confirmations(config: Mapping[str, Any]) -> list[str]:
     """The words that name each of a config's targets."""
-    return [f"{key}={name}" for key, name in targets(config).items()]
+    return [f"{key}={name}" for key, name in targets(config)]
 
 
-def confirm(config: Mapping[str, Any], given: Mapping[str, str], source: Path | str) -> None:
+def confirm(
+    config: Mapping[str, Any], given: Iterable[tuple[str, str]], source: Path | str
+) -> None:
     """Refuse any target in a config from ``source`` that the user has not ``given`` again."""
-    said = {f"{key}={name}" for key, name in given.items()}
+    said = {f"{key}={name}" for key, name in given}
     if asked := [word for word in confirmations(config) if word not in said]:
         raise UserError(
             f"{source} names code to run, which a saved file may not choose. If you trust it, "

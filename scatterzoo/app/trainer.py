@@ -21,6 +21,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch import Tensor
 
 from scatterzoo.app import hardware, schema
+from scatterzoo.app.building import length, steps_per_pass
 from scatterzoo.app.checkpoints import SafeCheckpointIO
 from scatterzoo.app.completion import LOGGERS
 from scatterzoo.app.resuming import Resume
@@ -28,7 +29,6 @@ from scatterzoo.app.targets import instantiate
 from scatterzoo.app.terminal import Stopped
 from scatterzoo.app.upgrade import UpgradeCheckpoint
 from scatterzoo.callbacks import CheckGradients, ExactResume, StopOnNonFinite
-from scatterzoo.core.batches import TrainingSampler
 from scatterzoo.core.data import Data
 from scatterzoo.core.errors import UserError, nearest
 from scatterzoo.core.kinds import targets
@@ -56,21 +56,25 @@ def for_training(
             raise UserError(
                 f"Each of callbacks needs a Callback's _target_, and one is {callback}."
             )
+    if isinstance(data, Data):
+        group = settings.accumulate_grad_batches
+        data.configure_loader(seed=run.seed, workers=run.workers, multiple=group)
     chosen = [
-        *(UpgradeCheckpoint(), Resume(stopping)),
-        CheckGradients() if run.check_gradients else None,
-        *(ExactResume(run.seed), StopOnNonFinite()),
+        # These three change a checkpoint in turn as it loads, before any other sees it.
+        *(UpgradeCheckpoint(), Resume(stopping), ExactResume(run.seed)),
+        *(CheckGradients() if run.check_gradients else None, StopOnNonFinite()),
         WeightAveraging(multi_avg_fn=partial(_ema, run.ema_decay)) if run.ema_decay else None,
         *(stopping, _ValidateLastStep(), *callbacks, *configured),
         *_listed(other.pop("callbacks", None)),
     ]
-    time = settings.max_time
+    time, processes = settings.max_time, hardware.processes(settings)
+    steps = length(settings, data, processes)
     arguments = {
         "precision": hardware.precision(settings),
-        "max_steps": -1 if settings.max_steps is None else settings.max_steps,
+        "max_steps": -1 if steps is None else steps,
         "max_epochs": -1 if settings.max_epochs is None else settings.max_epochs,
         "max_time": timedelta(seconds=schema.seconds(time)) if isinstance(time, str) else time,
-        **_validation(settings, data),
+        **_validation(settings, data, processes),
         "gradient_clip_val": settings.gradient_clip_val,
         "accumulate_grad_batches": settings.accumulate_grad_batches,
         "log_every_n_steps": settings.log_every_n_steps,
@@ -84,10 +88,10 @@ def for_training(
     return _trainer(settings, [callback for callback in chosen if callback], arguments)
 
 
-def for_testing(settings: schema.Trainer) -> Trainer:
+def for_testing(settings: schema.Trainer, callbacks: list[Callback]) -> Trainer:
     # Under SLURM, Lightning would load any hpc_ckpt that it finds in its root folder.
     arguments = {"logger": False, "enable_checkpointing": False, "default_root_dir": os.devnull}
-    return _trainer(settings, [], arguments)
+    return _trainer(settings, callbacks, arguments)
 
 
 def _trainer(settings: schema.Trainer, callbacks: list[Callback], arguments: dict) -> Trainer:
@@ -115,14 +119,11 @@ def _trainer(settings: schema.Trainer, callbacks: list[Callback], arguments: dic
     return trainer
 
 
-def _validation(settings: schema.Trainer, data: Any) -> dict[str, Any]:
+def _validation(settings: schema.Trainer, data: Any, processes: int) -> dict[str, Any]:
     """An interval counts optimizer steps, across epochs. In Lightning it counts batches."""
     interval, group = settings.val_check_interval or 1.0, settings.accumulate_grad_batches
     if isinstance(interval, float) and interval < 1 and isinstance(data, Data):
-        place = hardware.placement(settings)
-        devices = place["devices"] if isinstance(place["devices"], int) else len(place["devices"])
-        batches = TrainingSampler(data, 0).per_epoch(devices * settings.num_nodes, group)
-        interval = math.ceil(interval * batches / group)
+        interval = math.ceil(interval * steps_per_pass(settings, data, processes))
     if isinstance(interval, int):
         return {"val_check_interval": interval * group, "check_val_every_n_epoch": None}
     if isinstance(interval, str):

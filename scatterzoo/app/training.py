@@ -58,7 +58,7 @@ def train(
         config, description = building.as_built(config, run, model, data)
         best = BestWeights(folder.weights, description, run.monitor)
         report = Report(best)
-        own: list[Callback] = [best, report, *callbacks]
+        own: list[Callback] = [*scoring.callbacks(model), best, report, *callbacks]
         if run.trainer.other.get("enable_checkpointing", True):
             own.append(LastCheckpoint(folder, description, run.checkpoint_seconds, catch_signals))
         lightning = trainer.for_training(run, folder.path, data, own, logger)
@@ -109,7 +109,7 @@ def _saved(path: Path, run: schema.Run) -> weights.Saved:
 
 def _sanity_check(run: schema.Run, model: Any, data: Data, best: BestWeights | None) -> None:
     """Find a fault in the data or the metrics, or a misspelt monitor, before training starts."""
-    draw = next(iter(TrainingSampler(data, run.seed)))
+    draw = next(iter(TrainingSampler(data)))
     data.batch("train", draw.ids, torch.Generator())
     if run.test:
         data.size("test")

@@ -6,9 +6,6 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from scatterzoo.core import renamed, weights
-from scatterzoo.core.resuming import loop_state
-
 
 class UpgradeCheckpoint(Callback):
     """Turns the checkpoint into Lightning's form as it is loaded. It must be the first callback."""
@@ -22,19 +19,15 @@ class UpgradeCheckpoint(Callback):
         if "run" not in checkpoint:
             return
         self._checkpoint, run, step = checkpoint, checkpoint["run"], checkpoint["global_step"]
-        batches = step * trainer.accumulate_grad_batches
-        per_epoch = len(trainer.datamodule.train_dataloader())  # type: ignore[attr-defined]
-        epoch, position = divmod(batches, per_epoch)
-        loop = trainer.fit_loop.state_dict() | loop_state(epoch, position, batches, step)
+        loop = trainer.fit_loop.state_dict()  # Resume sets the counters of batches and epochs.
         steps = loop["epoch_loop.automatic_optimization.optim_progress"]["optimizer"]["step"]
         steps["total"] = {"ready": step, "completed": step}
         checkpoint["loops"] = {"fit_loop": loop}
 
-        best = renamed.tensors(str(pl_module.kind), run["best_weights"])
         validated = run["curves"].get(next(iter(run["best_metrics"]), ""), [(-1, 0)])
         checkpoint["callbacks"] = {
             "BestWeights": {
-                "tensors": {n: t for n, t in best.items() if not n.startswith(weights.BASELINES)},
+                "tensors": run["best_weights"],
                 "metrics": run["best_metrics"],
                 "step": run["best_step"],
                 "stale": run["stale"],

@@ -45,39 +45,41 @@ class _Sampler(DistributedSampler):
 
 
 class TrainingSampler(_Sampler):
-    """Each epoch is a new shuffle, dealt out among the ranks.
+    """Each pass over the data is a new shuffle, dealt out among the ranks.
 
     Under a Trainer it keeps no state: it starts at the batch that the Trainer has reached.
+
+    Args:
+        multiple: An epoch's length is rounded up to a multiple of this, with batches of the next
+            pass. So accumulation never meets a short step.
     """
 
-    def __init__(self, data: Data, seed: int) -> None:
+    def __init__(self, data: Data, seed: int = 0, multiple: int = 1) -> None:
         super().__init__(data, "train")
-        self.seed, self.epoch = seed, data._epochs_drawn
+        self.seed, self.multiple, self.epoch = seed, multiple, data._epochs_drawn
         self.trainer: Any = data.trainer
 
     def __len__(self) -> int:
-        return self.per_epoch(
-            ranks()[1], self.trainer.accumulate_grad_batches if self.trainer else 1
-        )
+        return math.ceil(self.per_pass(ranks()[1]) / self.multiple) * self.multiple
 
-    def per_epoch(self, processes: int, accumulate: int) -> int:
-        """A process's batches in an epoch, which is a whole number of optimizer steps."""
-        return math.ceil(self.size / (self.data.batch_size * processes * accumulate)) * accumulate
+    def per_pass(self, processes: int) -> int:
+        return math.ceil(self.size / (self.data.batch_size * processes))
 
     def __iter__(self) -> Iterator[Draw]:
         (rank, processes), length = ranks(), len(self)
-        epoch, start = self.epoch, 0
+        epoch, start, per_pass = self.epoch, 0, self.per_pass(processes)
         if self.trainer and self.trainer.training:
-            epoch = 0 if self.trainer.overfit_batches else self.trainer.current_epoch
-            start = self.trainer.fit_loop.batch_idx + 1
-        batches = self._shuffle(epoch, length * processes)[rank::processes]
-        for position in range(start, length):
-            seed = derive_seed(self.seed, "batch", epoch * length + position, rank)
-            yield Draw(batches[position].tolist(), seed)
+            epoch, start = self.trainer.current_epoch, self.trainer.fit_loop.batch_idx + 1
+        batches: list[np.ndarray] = []
+        for number in range(epoch * length + start, (epoch + 1) * length):
+            passes, position = divmod(number, per_pass)
+            if position == 0 or not batches:
+                batches = self._shuffle(passes, per_pass * processes)[rank::processes]
+            yield Draw(batches[position].tolist(), derive_seed(self.seed, "batch", number, rank))
         self.epoch = self.data._epochs_drawn = epoch + 1
 
-    def _shuffle(self, epoch: int, count: int) -> list[np.ndarray]:
-        random = np.random.default_rng(derive_seed(self.seed, "order", epoch))
+    def _shuffle(self, passes: int, count: int) -> list[np.ndarray]:
+        random = np.random.default_rng(derive_seed(self.seed, "order", passes))
         # Batches differ in size by one at most. Examples repeat only if a batch would get none.
         order = np.resize(random.permutation(self.size), max(self.size, count))
         if (lengths := self.data.lengths("train")) is not None:
@@ -115,13 +117,19 @@ class EvaluationSampler(_Sampler):
 
 
 class _Batches(Dataset):
+    """A split's batches by their draws, or in order by number, as ``overfit_batches`` asks."""
+
     def __init__(self, data: Data, split: Split) -> None:
         self.data, self.split = data, split
+        self.size = data.batch_size if split == "train" else data.eval_batch_size
 
     def __len__(self) -> int:
-        return self.data.size(self.split)
+        return math.ceil(self.data.size(self.split) / self.size)
 
-    def __getitem__(self, draw: Draw) -> Any:
+    def __getitem__(self, draw: Draw | int) -> Any:
+        if isinstance(draw, int):
+            ids = range(self.data.size(self.split))[draw * self.size : (draw + 1) * self.size]
+            draw = Draw(list(ids), derive_seed(self.data.seed, self.split, draw))
         return self.data.batch(self.split, draw.ids, torch.Generator().manual_seed(draw.seed))
 
 

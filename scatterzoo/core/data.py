@@ -63,7 +63,8 @@ class Data(Named, LightningDataModule, ABC):
         self.data_dir = places.data_dir(data_dir)
         self.cache_dir = places.cache_dir(cache_dir)
         self.examples_in_memory: dict[Split, Any] = {}
-        self._training_seed, self._loader_workers, self._epochs_drawn = seed, 0, 0
+        self._epochs_drawn = 0
+        self.configure_loader(seed=seed)
 
     @abstractmethod
     def size(self, split: Split) -> int:
@@ -109,13 +110,13 @@ class Data(Named, LightningDataModule, ABC):
     def facts(self, metadata: dict[str, Any]) -> None:
         self.model_metadata = metadata
 
-    def configure_loader(self, *, seed: int, workers: int = 0) -> None:
-        """Set the seed of training's order and augmentation, and the number of workers."""
-        self._training_seed, self._loader_workers = seed, workers
+    def configure_loader(self, *, seed: int, workers: int = 0, multiple: int = 1) -> None:
+        """Set the training loader's ``TrainingSampler``, and its number of workers."""
+        self._sampler_options, self._loader_workers = (seed, multiple), workers
 
     def train_dataloader(self) -> DataLoader:
         """Each pass over the loader is the next epoch."""
-        return loader(TrainingSampler(self, self._training_seed), self._loader_workers)
+        return loader(TrainingSampler(self, *self._sampler_options), self._loader_workers)
 
     def val_dataloader(self) -> DataLoader:
         return loader(EvaluationSampler(self, "val"))

@@ -17,7 +17,7 @@ def start_from(saved: weights.Saved, model: nn.Module) -> tuple[list[str], list[
     before = {name: tensor.clone() for name, tensor in model.named_parameters()}
     if isinstance(model, Task) and saved.kind and not targets(saved.settings):
         source = saved.build(type(model) if saved.kind == model.kind else None)
-        notes, theirs = model.load_pretrained(source), source.state_dict()
+        notes, theirs = type(model).load_pretrained(model, source), source.state_dict()
     else:
         notes, theirs = weights.copy_fitting(saved.tensors, model), saved.tensors
 

@@ -71,13 +71,13 @@ def resolve(base: type[Named], kind: str) -> Any:
     )
 
 
-def targets(config: Any, prefix: str = "") -> dict[str, str]:
-    """Each ``_target_`` in a config by its key, so that one from a saved file can be refused."""
+def targets(config: Any, prefix: str = "") -> list[tuple[str, str]]:
+    """The key and name of each ``_target_`` in a config, so that a saved one can be refused."""
     if not isinstance(config, dict | list):
-        return {}
-    found = {}
+        return []
+    found = []
     for key, value in config.items() if isinstance(config, dict) else enumerate(config):
         if key == "_target_":
-            found[f"{prefix}{key}"] = str(value)
-        found |= targets(value, f"{prefix}{key}.")
+            found.append((f"{prefix}{key}", str(value)))
+        found += targets(value, f"{prefix}{key}.")
     return found

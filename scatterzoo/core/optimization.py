@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any
 
@@ -18,18 +18,8 @@ _Decay = Annotated[float, Field(ge=0, lt=1)]
 _Groups = list[dict[str, Any]]
 
 
-def _adamw(
-    groups: _Groups,
-    *,
-    lr: NonNegative,
-    betas: tuple[_Decay, _Decay],
-    eps: Positive,
-    weight_decay: NonNegative,
-) -> Optimizer:
-    return torch.optim.AdamW(groups, lr, betas, eps, weight_decay)
-
-
 def _adam(
+    cls: type[torch.optim.Adam],
     groups: _Groups,
     *,
     lr: NonNegative,
@@ -37,7 +27,7 @@ def _adam(
     eps: Positive,
     weight_decay: NonNegative,
 ) -> Optimizer:
-    return torch.optim.Adam(groups, lr, betas, eps, weight_decay)
+    return cls(groups, lr, betas, eps, weight_decay)
 
 
 def _sgd(
@@ -81,7 +71,12 @@ def _constant(step: int, steps: int) -> float:
 
 
 NAMED: dict[str, dict[str, Callable[..., Any]]] = {
-    "optimizer": {"adamw": _adamw, "adam": _adam, "sgd": _sgd, "adagrad": _adagrad},
+    "optimizer": {
+        "adamw": partial(_adam, torch.optim.AdamW),
+        "adam": partial(_adam, torch.optim.Adam),
+        "sgd": _sgd,
+        "adagrad": _adagrad,
+    },
     "scheduler": {"cosine": _cosine, "linear": _linear, "step": _step, "constant": _constant},
 }
 Choice = Mapping[str, Any] | partial
@@ -128,7 +123,7 @@ class Optimization:
         self._scheduler = _factory("scheduler", scheduler)
 
     def optimizer(self, groups: _Groups, *, fused: bool) -> Optimizer:
-        if fused and self._optimizer.func in (_adam, _adamw):
+        if fused and self._optimizer.func is _adam:
             groups = [{**group, "fused": True} for group in groups]
         return scale_rates(self._optimizer(groups))
 
@@ -144,9 +139,14 @@ class Optimization:
             return {"scheduler": schedule, "interval": "step"}
         config = {"scheduler": self._scheduler(optimizer), "interval": self.interval}
         if isinstance(config["scheduler"], ReduceLROnPlateau):
-            # The task steps it. Lightning would do so after the checkpoint, and by the epoch.
+            # See after_validation. Lightning would do so after the checkpoint, and by the epoch.
             return {**config, "monitor": self.monitor, "frequency": sys.maxsize}
         return config
+
+    def after_validation(self, schedulers: Sequence[Any], metrics: Mapping[str, float]) -> None:
+        for config in schedulers:
+            if config.reduce_on_plateau and config.frequency == sys.maxsize:
+                config.scheduler.step(metrics[config.monitor])
 
 
 def scale_rates(optimizer: Optimizer) -> Optimizer:

@@ -84,12 +84,12 @@ def _checked(init: Callable[..., None]) -> Callable[..., None]:
 
 def check(target: Callable[..., Any], values: Mapping[str, Any], prefix: str = "") -> dict:
     """``values`` converted for a class, or for a function's keyword-only parameters."""
-    return _values(_parse(getattr(target, "__func__", target), values, prefix))
+    return _values(_parse(_function(target), values, prefix))
 
 
 def names(target: Callable[..., Any]) -> list[str]:
     """The settings that ``check`` accepts for ``target``."""
-    return list(_parameters(getattr(target, "__func__", target)))
+    return list(_parameters(_function(target)))
 
 
 def defaults(target: Callable[..., Any]) -> dict[str, Any]:
@@ -99,6 +99,20 @@ def defaults(target: Callable[..., Any]) -> dict[str, Any]:
         for name, (hint, default) in _parameters(target).items()
         if default is not ...
     }
+
+
+def groups(target: Callable[..., Any]) -> set[str]:
+    """The keys of the settings that a dataclass groups, such as ``search``."""
+    keys = _keys({name: hint for name, (hint, _) in _parameters(target).items()})
+    return {key.rpartition(".")[0] for key in keys} - {""}
+
+
+def _function(target: Callable[..., Any]) -> Any:
+    return (
+        target.func
+        if isinstance(target, functools.partial)
+        else getattr(target, "__func__", target)
+    )
 
 
 def _values(parsed: pydantic.BaseModel) -> dict[str, Any]:

@@ -6,8 +6,9 @@ import json
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
@@ -17,10 +18,9 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from scatterzoo.core import renamed, weights
-from scatterzoo.core.batches import EvaluationSampler
 from scatterzoo.core.data import Data
-from scatterzoo.core.distributed import all_gather
 from scatterzoo.core.errors import UserError
+from scatterzoo.core.evaluation import LogMetrics
 from scatterzoo.core.kinds import Named
 from scatterzoo.core.optimization import Optimization, scale_rates
 from scatterzoo.core.resuming import ExactResume
@@ -36,6 +36,17 @@ History = Sequence[tuple[int, Any]]
 """The step and the ``snapshot`` of earlier validations."""
 
 _RECIPE = "scatterzoo_recipe"  # its key in a checkpoint
+
+
+@dataclass
+class _Training:
+    """What a task is told of its training, beside its settings."""
+
+    origin: weights.Origin | None = None  # None until it has been fitted to data, or loaded
+    optimization: Optimization | None = None
+    seed: int | None = None
+    step: int | None = None
+    total_steps: int | None = None
 
 
 class Task(Named, LightningModule, ABC):
@@ -68,12 +79,7 @@ class Task(Named, LightningModule, ABC):
         self.save_hyperparameters(dict(self.settings))
         self.baseline_models: dict[str, torch.nn.Module] = {}
         self.evaluation_results: list[Result] = []
-        self._origin: weights.Origin | None = None
-        self._optimization: Optimization | None = None
-        self._noise_seed: int | None = None
-        self._given_step: int | None = None
-        self._given_total: int | None = None
-        self._batch_results: dict[int, list[list[Result]]] = {}
+        self._training = _Training()
         self.register_load_state_dict_pre_hook(_upgrade_tensors)
 
     # What a model defines.
@@ -132,63 +138,31 @@ class Task(Named, LightningModule, ABC):
 
     def training_step(self, batch: Any, batch_idx: int = 0) -> dict[str, Tensor]:
         values = self.loss(batch)
-        if self._fitting:
+        if _is_fitting(self):
             for key, value in values.items():
-                self.log(f"train/{key}", value, prog_bar=key == "loss")
+                mean = value.float().mean() if getattr(value, "ndim", 0) else value
+                self.log(f"train/{key}", mean, prog_bar=key == "loss")
         return values
 
     def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
-        return self._evaluate(batch, dataloader_idx, final=False)
+        """Each example's result. ``LogMetrics`` gathers them, and logs ``split_metrics``."""
+        with self.evaluating():
+            return self.evaluation_step(batch, final=False)
 
     def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
-        return self._evaluate(batch, dataloader_idx, final=True)
+        with self.evaluating():
+            return self.evaluation_step(batch, final=True)
 
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Any:
         """Each example's result, which holds its prediction. For raw inputs, use ``predict``."""
         with self.evaluating():
             return self.evaluation_step(batch, final=True)
 
-    def on_validation_epoch_end(self) -> None:
-        metrics = self._log_metrics("val", self.trainer.val_dataloaders)
-        if self._optimization and self._fitting and not self.trainer.sanity_checking:
-            for config in self.trainer.lr_scheduler_configs:
-                if config.reduce_on_plateau and config.monitor == self._optimization.monitor:
-                    config.scheduler.step(metrics[config.monitor])  # type: ignore[arg-type,index]
-
-    def on_test_epoch_end(self) -> None:
-        self._log_metrics("test", self.trainer.test_dataloaders)
-
     def split_metrics(self, results: Sequence[Result], split: str) -> dict[str, float]:
         """``summarize``, with the keys as they are logged."""
         bare = "baseline/" if split == "test" else ()
         summary = self.summarize(results).items()
         return {key if key.startswith(bare) else f"{split}/{key}": float(v) for key, v in summary}
-
-    def _evaluate(self, batch: Any, loader: int, *, final: bool) -> list[Result]:
-        with self.evaluating():
-            results = self.evaluation_step(batch, final=final)
-        if self._trainer and self._trainer.state.stage:
-            self._batch_results.setdefault(loader, []).append(results)
-        return results
-
-    def _log_metrics(self, split: str, loaders: Any) -> dict[str, float]:
-        """Results are gathered by example, so several processes give what one gives."""
-        by_loader, self._batch_results = self._batch_results, {}
-        if isinstance(loaders, Mapping):
-            loaders = list(loaders.values())
-        metrics: dict[str, float] = {}
-        for number, own in by_loader.items():
-            dealt = [batch for turn in zip(*all_gather(own), strict=True) for batch in turn]
-            loader = loaders[number] if isinstance(loaders, Sequence) else loaders
-            if isinstance(sampler := getattr(loader, "sampler", None), EvaluationSampler):
-                self.evaluation_results = sampler.in_order(dealt)
-            else:
-                self.evaluation_results = [result for batch in dealt for result in batch]
-            suffix = f"/dataloader_idx_{number}" * (len(by_loader) > 1)
-            found = self.split_metrics(self.evaluation_results, split)
-            metrics |= {key + suffix: value for key, value in found.items()}
-        self.log_dict(metrics, sync_dist=True)
-        return metrics
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -209,7 +183,8 @@ class Task(Named, LightningModule, ABC):
         groups: dict[tuple[float, bool], list[Tensor]] = {}
         for name, tensor in self.named_parameters():
             if tensor.requires_grad:
-                groups.setdefault((self.lr_multiplier(name), tensor.ndim > 1), []).append(tensor)
+                factor = type(self).lr_multiplier(self, name)  # A task may have a value so named.
+                groups.setdefault((factor, tensor.ndim > 1), []).append(tensor)
         return [
             {"params": tensors, "lr_multiplier": factor} | ({} if decays else {"weight_decay": 0.0})
             for (factor, decays), tensors in groups.items()
@@ -217,12 +192,12 @@ class Task(Named, LightningModule, ABC):
 
     def configure_optimizers(self) -> Any:
         """The config's optimizer and schedule, or plain AdamW for a task that was made by hand."""
-        if self._optimization is None:
+        if (optimization := self._training.optimization) is None:
             return scale_rates(torch.optim.AdamW(self.parameter_groups()))
         # A fused step unscales its own gradients, after they would have been clipped.
-        scaled = self._fitting and getattr(self.trainer.precision_plugin, "scaler", None)
-        optimizer = self._optimization.optimizer(self.parameter_groups(), fused=not scaled)
-        scheduler = self._optimization.scheduler(optimizer, self._total_steps())
+        scaled = _is_fitting(self) and getattr(self.trainer.precision_plugin, "scaler", None)
+        optimizer = optimization.optimizer(self.parameter_groups(), fused=not scaled)
+        scheduler = optimization.scheduler(optimizer, _total_steps(self))
         return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
     def configure_gradient_clipping(
@@ -247,13 +222,14 @@ class Task(Named, LightningModule, ABC):
 
         ``total_steps`` is kept from call to call. ``scatterzoo.build`` sets it from the config.
         """
-        self._given_step, self._given_total = step, total_steps or self._given_total
+        self._training.step = step
+        self._training.total_steps = total_steps or self._training.total_steps
 
     @property
     def global_step(self) -> int:
         """The optimizer steps taken, by the Trainer's count or by ``set_step``."""
-        if self._given_step is not None and not self._fitting:
-            return self._given_step
+        if self._training.step is not None and not _is_fitting(self):
+            return self._training.step
         if self.training and self._trainer is None and torch.is_grad_enabled():
             warnings.warn(
                 f"This {self.kind} model has a schedule, which stands still without a Trainer. "
@@ -265,8 +241,8 @@ class Task(Named, LightningModule, ABC):
     @property
     def progress(self) -> float:
         """The share of the run's steps that are done; 1 outside a run."""
-        step, total = self.global_step, self._total_steps()
-        if not self._fitting and self._given_step is None:
+        step, total = self.global_step, _total_steps(self)
+        if not _is_fitting(self) and self._training.step is None:
             return 1.0
         if total is None:
             raise UserError(
@@ -275,32 +251,22 @@ class Task(Named, LightningModule, ABC):
             )
         return min(step / max(total, 1), 1.0)
 
-    @property
-    def _fitting(self) -> bool:
-        state = self._trainer.state if self._trainer else None
-        return state is not None and state.fn == "fit" and state.status == "running"
-
-    def _total_steps(self) -> int | None:
-        steps = self.trainer.estimated_stepping_batches if self._fitting else -1
-        return int(steps) if 0 <= steps < math.inf else self._given_total
-
     # What makes any Trainer's run and checkpoints whole.
 
     def setup(self, stage: str) -> None:
         """Fit a new model to its data, or have the data encode its batches for a trained one."""
-        self._batch_results = {}
         if not isinstance(data := self.trainer.datamodule, Data):  # type: ignore[attr-defined]
             return
-        if self._origin is None:
+        if self._training.origin is None:
             if stage == "fit":
                 with torch.no_grad():
                     self.prepare(data)
-                self._origin = weights.Origin.of(data)
+                self._training.origin = weights.Origin.of(data)
             return
-        ours = {key: self.settings[key] for key in self._origin.metadata}
+        ours = {key: self.settings[key] for key in self._training.origin.metadata}
         if "model_metadata" not in vars(data) and ours:
             data.use_metadata(ours)
-        theirs = json.loads(json.dumps(data.model_metadata)) if ours else {}
+        theirs = json.loads(json.dumps(vars(data).get("model_metadata", {})))
         if differ := [key for key in ours if theirs.get(key, ours[key]) != ours[key]]:
             warnings.warn(
                 f"The data's {' and '.join(differ)} and the model's differ, so results may be "
@@ -309,8 +275,9 @@ class Task(Named, LightningModule, ABC):
             )
 
     def configure_callbacks(self) -> list[Callback]:
-        present = any(isinstance(c, ExactResume) for c in self.trainer.callbacks)  # type: ignore[attr-defined]
-        return [] if present or self._noise_seed is None else [ExactResume(self._noise_seed)]
+        seed, present = self._training.seed, self.trainer.callbacks  # type: ignore[attr-defined]
+        needed = [LogMetrics(), *([] if seed is None else [ExactResume(seed)])]
+        return [c for c in needed if not any(isinstance(other, type(c)) for other in present)]
 
     @property
     def hparams_initial(self) -> AttributeDict:
@@ -321,17 +288,28 @@ class Task(Named, LightningModule, ABC):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if weights.KEY not in checkpoint:
             checkpoint[weights.KEY] = json.dumps(weights.describe(self))
-        choices = self._optimization.choices if self._optimization else {}
+        training = self._training
+        choices = training.optimization.choices if training.optimization else {}
         named = all(isinstance(choice, dict) for choice in choices.values())
-        checkpoint[_RECIPE] = {"seed": self._noise_seed, "optimization": choices if named else {}}
+        checkpoint[_RECIPE] = {"seed": training.seed, "optimization": choices if named else {}}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if weights.KEY in checkpoint:
             weights.from_checkpoint(checkpoint, "The checkpoint").restore_records(self)
-        if self._optimization is None and (recipe := checkpoint.get(_RECIPE)):
-            self._noise_seed = recipe["seed"]
+        if self._training.optimization is None and (recipe := checkpoint.get(_RECIPE)):
+            self._training.seed = recipe["seed"]
             if recipe["optimization"]:
-                self._optimization = Optimization(**recipe["optimization"])
+                self._training.optimization = Optimization(**recipe["optimization"])
+
+
+def _is_fitting(task: Task) -> bool:
+    state = task._trainer.state if task._trainer else None
+    return state is not None and state.fn == "fit" and state.status == "running"
+
+
+def _total_steps(task: Task) -> int | None:
+    steps = task.trainer.estimated_stepping_batches if _is_fitting(task) else -1
+    return int(steps) if 0 <= steps < math.inf else task._training.total_steps
 
 
 def _upgrade_tensors(task: Task, tensors: dict[str, Tensor], prefix: str, *_: Any) -> None:
@@ -345,7 +323,7 @@ def _upgrade_tensors(task: Task, tensors: dict[str, Tensor], prefix: str, *_: An
     else:  # A task's own module may be called that.
         own |= fitted
     tensors.update({prefix + name: tensor for name, tensor in own.items()})
-    task._origin = task._origin or weights.Origin()  # Loaded weights are not to be prepared again.
+    task._training.origin = task._training.origin or weights.Origin()
 
 
 def mean_of(results: Sequence[Result], *keys: str) -> dict[str, float]:

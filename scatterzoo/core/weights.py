@@ -75,7 +75,7 @@ class Saved:
         settings = {**self.settings, **self.metadata, **objects}
         if task:
             settings.pop("_target_", None)
-        for key, name in targets(settings).items():
+        for key, name in targets(settings):
             argument = key.partition(".")[0].replace("_target_", "task")
             raise UserError(
                 f"{self.path} was made with model.{key}={name}, and a saved file never chooses "
@@ -100,7 +100,9 @@ class Saved:
 
     def restore_records(self, task: Task) -> None:
         """Give ``task`` what is saved beside the tensors."""
-        task._origin = Origin([key for key in self.metadata if key in task.settings], self.data)
+        task._training.origin = Origin(
+            [key for key in self.metadata if key in task.settings], self.data
+        )
         fitted = self.baselines.items()
         load_baselines(task, {name: torch.tensor(v, dtype=torch.float64) for name, v in fitted})
 
@@ -140,7 +142,7 @@ def description(
 
 
 def describe(task: Task, data: Data | None = None) -> dict[str, Any]:
-    origin = Origin.of(data) if data else task._origin or Origin()
+    origin = Origin.of(data) if data else task._training.origin or Origin()
     settings = dict(task.settings)
     metadata = {key: settings.pop(key) for key in origin.metadata if key in settings}
     fitted = torch.nn.ModuleDict(task.baseline_models).state_dict(prefix=BASELINES)

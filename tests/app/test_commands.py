@@ -123,7 +123,8 @@ def test_a_mistake_beside_a_path_setting_is_explained():
     ("overrides", "steps"),
     [
         (["trainer.max_epochs=2"], 26),
-        (["trainer.max_epochs=2", "trainer.accumulate_grad_batches=2"], 14),
+        (["trainer.max_epochs=2", "trainer.accumulate_grad_batches=2"], 13),
+        (["+trainer.overfit_batches=2", "trainer.val_check_interval=null"], 30),
         (["trainer.max_steps=0"], 0),
         (["trainer.max_steps=-1", "+trainer.max_epochs=3", "+experiment=baskets"], 39),
         (["trainer.precision=bf16-mixed", "logger=csv"], 30),

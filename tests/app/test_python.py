@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 import signal
 import warnings
 
@@ -239,6 +240,9 @@ def test_a_new_setting_with_its_default_changes_nothing(command, baskets, exampl
             super().__init__(**common)
 
     assert command(*words, "run=false") == printed
+    shutil.rmtree(tmp_path / "results")
+    command(*words)
+    assert list(tmp_path.glob("runs/reproduce/prices/*")) == [folder]
     assert scatterzoo.load(folder).settings["depth"] == 1
     assert scatterzoo.train(f"resume={folder}", "trainer.max_steps=4").metrics["steps"] == 4
 
@@ -255,3 +259,51 @@ def test_released_config_keys_still_work(command, tmp_path):
     ]:
         config = yaml.safe_load(command("train", "--cfg", f"--config-dir={tmp_path}", *words))
         assert (config["ema_decay"], config["data"]["word_dropout"]) == expected
+
+
+def test_overrides_and_interpolations_reach_what_only_a_constructor_states(command):
+    def config(*words):
+        return yaml.safe_load(command("train", "--cfg", *words))
+
+    assert config("model=symmetric", "data.sizes.1=9")["data"]["sizes"] == [4, 9]
+    search = config("model.search.beam_size=9")["model"]["search"]
+    assert (search["beam_size"], search["n_best"]) == (9, 1)
+    old = config("ema_decay=0.5", "data.hide=0.25", "model.dropout=${average}", "name=${data.hide}")
+    assert (old["model"]["dropout"], old["name"]) == (0.5, 0.25)
+
+
+def test_a_released_class_keeps_its_own_names_and_defaults(baskets, example, trained):
+    class Model(example.BasketPricer):
+        kind = "with_hooks"
+
+        def __init__(self, *, weights: dict = {"a": 1}, form: str = "${x}", **common):  # noqa: B006
+            super().__init__(**common)
+            self.given, self.lr_multiplier = (weights, form), 2.0
+
+        def loss(self, batch):
+            return {**super().loss(batch), "each": torch.ones(3)}
+
+        def validation_step(self, batch, batch_idx):
+            self.log("val/own", 1.0, batch_size=1)
+
+        def on_validation_epoch_end(self):
+            pass
+
+        def configure_callbacks(self):
+            return []
+
+        test_step, on_test_epoch_end = validation_step, on_validation_epoch_end
+
+    class Data(example.Baskets):
+        kind = "spelt_out"
+
+        def __init__(self, *, seed: int, eval_batch_size: int, **common):
+            super().__init__(seed=seed, eval_batch_size=eval_batch_size, **common)
+
+    words = ["model.kind=with_hooks", "data.kind=spelt_out", "model.weights={b:2}"]
+    run = scatterzoo.train(*baskets, *words)
+    assert run.model.given == ({"b": 2}, "${x}")
+    assert run.metrics["val/own"] == 1
+    for key in ("val/mae", "test/mae"):
+        assert run.metrics[key] == metrics_of(trained)[key]
+    assert scatterzoo.build(*baskets, "data.kind=spelt_out")[1].seed == 0

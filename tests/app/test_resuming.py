@@ -5,10 +5,11 @@ import shutil
 import pytest
 import torch
 from pytorch_lightning import Callback
-from pytorch_lightning.callbacks import EMAWeightAveraging, ModelCheckpoint
+from pytorch_lightning.callbacks import EMAWeightAveraging, LambdaCallback, ModelCheckpoint
 
 import scatterzoo
 from scatterzoo.app.checkpoints import SafeCheckpointIO
+from scatterzoo.core.errors import UserError
 from tests.support import Recorder, assert_same_tensors, own_trainer, weights_of
 
 # Five batches an epoch, which accumulation does not divide; validations fall in and at its end.
@@ -124,3 +125,26 @@ def test_a_longer_run_takes_its_new_rate_at_once(baskets, tmp_path):
 
     scatterzoo.train(f"resume={folder}", "trainer.max_steps=4", callbacks=[Rates()])
     assert rates == pytest.approx([0.005, 0.005 * (1 - 0.5**0.5)])
+
+
+def test_accumulation_takes_the_same_batches_and_may_change_on_resuming(baskets, tmp_path):
+    def batches(*words):
+        seen = []
+        note = LambdaCallback(on_train_batch_start=lambda _, __, batch, ___: seen.append(batch))
+        scatterzoo.train(*words, callbacks=[note], logger=log)
+        return [batch["price"].tolist() for batch in seen]
+
+    log, words = Recorder(), [*baskets, *SMALL]
+    stream = batches(*words, "trainer.max_steps=18", f"run_dir={tmp_path / 'a'}")
+    batches(*words, "trainer.max_steps=3", f"run_dir={tmp_path / 'b'}")
+    log = Recorder()
+    again = ["trainer.accumulate_grad_batches=3", "trainer.max_steps=6"]
+    assert batches(f"resume={tmp_path / 'b'}", *again) == stream[9:]
+    assert log.steps("val/mae") == [3, 5]
+
+
+def test_only_the_last_checkpoint_resumes(trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    other = shutil.copy(run / "checkpoints/last.ckpt", run / "checkpoints/epoch=0.ckpt")
+    with pytest.raises(UserError, match="last.ckpt.*init_from"):
+        scatterzoo.train(f"resume={other}")

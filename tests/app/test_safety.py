@@ -156,3 +156,30 @@ def test_a_model_made_in_python_saves_and_loads(example, tmp_path):
     task = example.BasketPricer(width=3, dropout=0, kinds=4)
     weights.save(task, tmp_path / "m.safetensors")
     assert_same_tensors(scatterzoo.load(tmp_path / "m.safetensors").state_dict(), task.state_dict())
+
+
+def test_fine_tuning_inherits_no_target(run, trap, baskets):
+    rewrite(run, settings={"width": {"_target_": f"{trap}.Trap"}, "dropout": 0})
+    assert scatterzoo.build(*baskets, f"init_from={run}")[0].settings["width"] == 16
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        "{x: {_target_: GOOD, y: !!pairs [{a: {_target_: TRAP}}]}}",
+        "{x: {y: {_target_: TRAP}}, x.y: {_target_: GOOD}}",
+        "{x: {_target_: GOOD, y: [[{_target_: TRAP}]]}}",
+    ],
+    ids=["tuple", "dotted", "list"],
+)
+def test_no_target_hides_behind_a_confirmed_one(command, run, trap, hidden, tmp_path):
+    good = "pytorch_lightning.Callback"
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment" / "mine.yaml").write_text(
+        f"# @package _global_\ncallbacks: {{x: {{_target_: {good}, y: {{_target_: {good}}}}}}}"
+    )
+    section = hidden.replace("GOOD", good).replace("TRAP", f"{trap}.Trap")
+    text = (run / "config.yaml").read_text()
+    (run / "config.yaml").write_text(text.replace("callbacks: {}", f"callbacks: {section}"))
+    with pytest.raises(UserError, match=f"names code to run.*{trap}"):
+        command("train", f"resume={run}", f"--config-dir={tmp_path}", "experiment=mine")
