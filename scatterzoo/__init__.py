@@ -64,7 +64,7 @@ def train(
     train: Any = None,
     val: Any = None,
     test: Any = None,
-    callbacks: Sequence[Callback] = (),
+    callbacks: Callback | Sequence[Callback] = (),
     logger: Any = None,
 ) -> Run:
     """``scatterzoo train``, from Python. Returns the run's ``model``, ``metrics`` and ``folder``.

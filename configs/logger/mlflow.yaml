@@ -2,4 +2,5 @@
 _target_: pytorch_lightning.loggers.MLFlowLogger
 experiment_name: scatterzoo
 run_name: ${name}
-save_dir: ${run_dir}/mlflow
+# The run's config and report show this, so give a password in MLFLOW_TRACKING_PASSWORD instead.
+tracking_uri: ${oc.env:MLFLOW_TRACKING_URI,sqlite:///${run_dir}/mlflow.db}

@@ -1,6 +1,4 @@
-# Your own nn.Module and loss: model.network._target_=MODULE.CLASS.
+# Your own nn.Module: model.network._target_=MODULE.CLASS.
 kind: supervised
 network:
   _target_: ???
-criterion:
-  _target_: torch.nn.CrossEntropyLoss

@@ -75,7 +75,11 @@ def make_data(
                 f"{settings.get('kind', 'This')} data takes no examples in memory. Choose an "
                 "experiment for your own data, such as copynet_text or stn_images."
             )
-        for split in examples:
+        for split, given in examples.items():
+            if isinstance(given, torch.utils.data.DataLoader):
+                raise UserError(
+                    f"{split}= takes examples, not batches. Give the loader's .dataset."
+                )
             if settings.get(split) is not None:
                 raise UserError(f"Give {split}= or data.{split}=, not both.")
         data.examples_in_memory.update(examples)

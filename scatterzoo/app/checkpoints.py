@@ -56,7 +56,8 @@ class LastCheckpoint(ModelCheckpoint):
         super().__init__(folder.checkpoint.parent, save_top_k=0, every_n_epochs=0)
         self.path, self.description = folder.checkpoint, description
         self.seconds, self.catch_signals = seconds, catch_signals
-        self._signal, self._due, self._saved_at, self._saving_seconds = 0, False, 0.0, 0.0
+        self._signal, self._due, self._saving = 0, False, False
+        self._saved_at = self._saving_seconds = 0.0
 
     def state_dict(self) -> dict[str, Any]:
         return {}  # It would hold only paths, and the run's folder may move.
@@ -66,7 +67,7 @@ class LastCheckpoint(ModelCheckpoint):
     ) -> None:
         checkpoint[weights.KEY] = json.dumps(self.description)
         for key in ("hyper_parameters", "datamodule_hyper_parameters"):
-            if key in checkpoint:  # An object among them would keep the file from being opened.
+            if key in checkpoint and self._saving:  # An object would keep it from being resumed.
                 checkpoint[key] = {k: v for k, v in checkpoint[key].items() if _is_plain(v)}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -97,7 +98,9 @@ class LastCheckpoint(ModelCheckpoint):
         save, stop = all_reduce_max([int(due), self._signal], trainer.strategy.root_device)
         if save or stop:
             start = time.monotonic()
+            self._saving = True
             self._save_checkpoint(trainer, str(self.path))
+            self._saving = False
             self._due, self._saved_at = False, time.monotonic()
             self._saving_seconds = self._saved_at - start
         if stop:  # A failing status in another rank would have the first one killed.

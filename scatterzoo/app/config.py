@@ -32,6 +32,7 @@ from scatterzoo.core.errors import UserError
 
 PLACEMENT = ("accelerator", "devices", "num_nodes", "strategy")
 """The trainer's settings that say where to run."""
+_TRAINERS = ("pytorch_lightning.Trainer", "pytorch_lightning.trainer.Trainer")
 
 
 def compose(
@@ -113,6 +114,9 @@ def plain(
     if experiment:
         _drop_leftovers(raw, runtime.choices, overrides)
     replace_by_targets(raw, typed)
+    raw["trainer"] = usual_config()["trainer"] | raw["trainer"]
+    if raw["trainer"].pop("_target_", None) not in (None, *_TRAINERS):
+        raise UserError("The trainer is always Lightning's own. Remove trainer._target_.")
     if "trainer.val_check_interval" not in typed and raw["trainer"].get("check_val_every_n_epoch"):
         raw["trainer"]["val_check_interval"] = None
     raw = complete(raw, typed, escape)

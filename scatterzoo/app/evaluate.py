@@ -114,7 +114,8 @@ def _settings(request: Request, saved: weights.Saved) -> _Evaluation:
                 f"settings it takes {', '.join(config.PLACEMENT)}."
             )
     given = targets_in({**chosen, "trainer": settings["trainer"]})
-    open_ended = [section for section in ("model", "data") if targets_in(settings[section])]
+    open_ended = [key.partition(".")[0] for key in pairs if key.endswith("._target_")]
+    open_ended += [section for section in ("model", "data") if targets_in(settings[section])]
     given += apply(settings, request.pairs(), extend=open_ended)
     targets.confirm(settings, given, saved.path)
     # A file that only training reads need not be named.

@@ -52,7 +52,10 @@ def build(words: Sequence[str], examples: Mapping[Split, Any]) -> tuple[Any, Any
 
 
 def _request(words: Sequence[str]) -> Request:
-    request = cli.parse([str(word) for word in words])
+    for word in words:
+        if not isinstance(word, str):
+            raise UserError(f"Give each override as text of its own, as in *words, not {word!r}.")
+    request = cli.parse(words)
     if request.multirun or request.show:
         raise UserError("--multirun, --cfg and --info are for the command line.")
     return request

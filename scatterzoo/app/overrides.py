@@ -126,8 +126,10 @@ def apply(
             refuse_unknown([key.removeprefix("~")], all_keys(config))
         section: Any = config
         for parent in parents:
-            listed = isinstance(section, list)
-            section = section[int(parent)] if listed else section.setdefault(parent, {})
+            place: Any = int(parent) if isinstance(section, list) else parent
+            if isinstance(section, dict) and not isinstance(section.get(place), dict | list):
+                section[place] = {}
+            section = section[place]
         if key.startswith("~"):
             section.pop(last, None)
             continue

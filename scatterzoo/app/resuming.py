@@ -70,7 +70,10 @@ def _choose_groups(settings: Config, pairs: dict[str, str], request: Request) ->
     chosen = set(GROUPS if "experiment" in groups else groups)
     rest = {key: value for key, value in settings.items() if key not in chosen}
     fresh = config.compose_groups(Request(words, request.config_dirs), rest)
-    settings |= {group: fresh[group] for group in ("logger", "callbacks") if group in groups}
+    for group in {"logger", "callbacks"} & set(groups):
+        named = kinds.targets(fresh[group])
+        if not named or named != kinds.targets(settings[group]):  # The same keep their arguments.
+            settings[group] = fresh[group]
     if "trainer" in groups:  # Only where to run: the recipe's length and clipping stay.
         settings["trainer"] |= {key: fresh["trainer"][key] for key in config.PLACEMENT}
     return kinds.targets({key: value for key, value in fresh.items() if key in chosen})

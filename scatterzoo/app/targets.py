@@ -17,6 +17,9 @@ from scatterzoo.core.kinds import targets
 def locate(name: str, key: str) -> Any:
     """The class or function called ``name``. Its module may be in the working folder."""
     top = name.partition(".")[0]
+    if name.startswith("lightning.pytorch."):
+        ours = name.replace("lightning.pytorch", "pytorch_lightning", 1)
+        raise UserError(f"Lightning's two packages do not mix. Write {key}={ours}.")
     here = Path(f"{top}.py").is_file() or Path(top).is_dir()
     if top and here and top not in sys.modules and not importlib.util.find_spec(top):
         sys.path.append(str(Path.cwd()))

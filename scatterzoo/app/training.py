@@ -41,12 +41,13 @@ def train(
     *,
     resume: bool = False,
     examples: Mapping[Split, Any] = {},
-    callbacks: Sequence[Callback] = (),
+    callbacks: Callback | Sequence[Callback] = (),
     logger: Any = None,
     catch_signals: bool = True,
 ) -> Run:
     """Any ``_target_`` in ``config`` is acted on. With ``catch_signals``, a signal saves."""
     run = schema.run(config)
+    callbacks = [callbacks] if isinstance(callbacks, Callback) else callbacks
     assert run.run_dir is not None
     folder, first = RunFolder(run.run_dir), is_first_process()
     if first and not resume:

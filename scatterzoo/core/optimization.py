@@ -125,6 +125,8 @@ class Optimization:
     def optimizer(self, groups: _Groups, *, fused: bool) -> Optimizer:
         if fused and self._optimizer.func is _adam:
             groups = [{**group, "fused": True} for group in groups]
+        if self._optimizer.func is torch.optim.LBFGS:  # It takes one group.
+            groups = [{"params": [tensor for group in groups for tensor in group["params"]]}]
         return scale_rates(self._optimizer(groups))
 
     def scheduler(self, optimizer: Optimizer, steps: int | None) -> dict[str, Any]:

@@ -96,6 +96,8 @@ def defaults(target: Callable[..., Any]) -> dict[str, Any]:
     """The settings of ``target`` that have a default, as JSON values."""
     return {
         name: pydantic.TypeAdapter(hint).dump_python(default, mode="json", warnings=False)
+        if default is not None
+        else None
         for name, (hint, default) in _parameters(target).items()
         if default is not ...
     }

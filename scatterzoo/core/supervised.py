@@ -23,16 +23,17 @@ __all__ = ["Datasets", "Supervised"]
 class Supervised(Task):
     """Minimises ``criterion(network(*inputs), target)`` over batches ``(*inputs, target)``.
 
-    The metrics are ``loss`` and, where the targets are class numbers, ``accuracy``.
+    The default criterion is cross-entropy. The metrics are ``loss`` and, for class numbers,
+    ``accuracy``.
     """
 
     kind = "supervised"
 
-    def __init__(self, *, network: Object, criterion: Object) -> None:
+    def __init__(self, *, network: Object, criterion: Object = None) -> None:
         super().__init__()
         if not isinstance(network, torch.nn.Module):
             raise UserError(f"model.network must be an nn.Module, not {type(network).__name__}.")
-        self.network, self.criterion = network, criterion
+        self.network, self.criterion = network, criterion or torch.nn.CrossEntropyLoss()
 
     def forward(self, *inputs: Any) -> Tensor:
         return self.network(*inputs)

@@ -136,6 +136,10 @@ class Task(Named, LightningModule, ABC):
 
     # Lightning's steps.
 
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        """By default, that of the task's ``network``."""
+        return self.get_submodule("network")(*inputs, **options)
+
     def training_step(self, batch: Any, batch_idx: int = 0) -> dict[str, Tensor]:
         values = self.loss(batch)
         if _is_fitting(self):

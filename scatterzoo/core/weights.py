@@ -75,11 +75,12 @@ class Saved:
         settings = {**self.settings, **self.metadata, **objects}
         if task:
             settings.pop("_target_", None)
-        for key, name in targets(settings):
-            argument = key.partition(".")[0].replace("_target_", "task")
+        if found := targets(settings):
+            names = dict.fromkeys(k.partition(".")[0].replace("_target_", "task") for k, _ in found)
             raise UserError(
-                f"{self.path} was made with model.{key}={name}, and a saved file never chooses "
-                f"code to run. Give it yourself: scatterzoo.load(path, {argument}=...)."
+                f"{self.path} was made with model.{'='.join(found[0])}, and a saved file never "
+                "chooses code to run. Open it in Python, with "
+                f"scatterzoo.load(path, {', '.join(f'{name}=...' for name in names)})."
             )
         with torch.random.fork_rng(devices=[]):
             model = (task or kinds.resolve(Task, str(self.kind)))(**settings)

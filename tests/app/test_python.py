@@ -94,6 +94,8 @@ def test_a_run_on_examples_in_memory_asks_for_them_again(command, baskets):
         command("evaluate", f"weights={run.folder}", *SUPERVISED[1:])
     with pytest.raises(UserError, match="takes no examples in memory"):
         scatterzoo.build(*baskets, train=[1, 2])
+    with warnings.catch_warnings(action="error"), pytest.raises(UserError, match="not batches"):
+        scatterzoo.build(*SUPERVISED, train=torch.utils.data.DataLoader(own_code.Points()))
 
 
 def test_a_task_and_data_made_by_hand_train_in_a_stock_trainer(example, command, tmp_path):

@@ -72,7 +72,10 @@ def test_a_plain_network_and_dataset_get_a_whole_run(command, train, tmp_path):
         command("train", *words, f"run_dir={tmp_path}")
     command("train", f"resume={tmp_path}", *words)
     assert_same_tensors(weights_of(tmp_path), weights_of(whole))
-    model = scatterzoo.load(whole, network=own_code.Network(), criterion=None)
+    named = [word for word in words if not word.startswith("optimizer")]
+    command("evaluate", f"weights={whole}", *named, f"run_dir={tmp_path / 'again'}")
+    assert metrics_of(tmp_path / "again")["test/loss"] == metrics["test/loss"]
+    model = scatterzoo.load(whole, network=own_code.Network())
     assert model.predict([[2.0, 1.0], [-1.0, -2.0]]).argmax(1).tolist() == [1, 0]
 
 
@@ -144,12 +147,14 @@ def test_any_logger(command, baskets, tmp_path):
 
 def test_mlflow_logs_into_the_runs_folder(command, baskets, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    pytest.importorskip("mlflow")
-    uri = f"logger.tracking_uri={(tmp_path / 'mlflow').as_uri()}"
-    command("train", *baskets, "logger=mlflow", uri, f"run_dir={tmp_path}")
-    (file,) = tmp_path.glob("mlflow/*/*/metrics/val/mae")
-    assert [line.split()[-1] for line in file.read_text().splitlines()] == ["9", "19", "29"]
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    mlflow, folder = pytest.importorskip("mlflow"), tmp_path / "a run"
+    command("train", *baskets, "logger=mlflow", "logger.experiment_name=mine", f"run_dir={folder}")
+    command("train", f"resume={folder}", "logger=mlflow", "trainer.max_steps=40")
+    client = mlflow.MlflowClient(f"sqlite:///{folder}/mlflow.db")
+    runs = client.search_runs([client.get_experiment_by_name("mine").experiment_id])
+    logged = [m.step for run in runs for m in client.get_metric_history(run.info.run_id, "val/mae")]
+    assert sorted(logged) == [9, 19, 29, 39]
 
 
 def test_wandb_logs_offline(python, baskets, tmp_path):
