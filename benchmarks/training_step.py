@@ -19,9 +19,10 @@ from typing import Any
 from unittest import mock
 
 import torch
-from pytorch_lightning.callbacks import LambdaCallback
 
 import scatterzoo
+from scatterzoo.app import main as command
+from scatterzoo.callbacks import StopOnNonFinite
 from scatterzoo.core.batches import _Batches
 from scatterzoo.core.task import Task
 
@@ -55,7 +56,7 @@ def measure(experiment: str, steps: int) -> Counter[str]:
 
         return wrapper
 
-    def after_backward(trainer: Any, task: Task) -> None:
+    def after_backward(_: Any, trainer: Any, task: Task) -> None:
         if task.global_step == WARM_UP:
             spent.clear()
             spent["all"] = -time.process_time() / steps
@@ -73,12 +74,13 @@ def measure(experiment: str, steps: int) -> Counter[str]:
     with contextlib.ExitStack() as stack:
         for part, owner, name in watched:
             stack.enter_context(mock.patch.object(owner, name, timed(part, getattr(owner, name))))
+        stack.enter_context(mock.patch.object(StopOnNonFinite, "on_after_backward", after_backward))
         stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
         stack.enter_context(contextlib.suppress(_Done))
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         words = ["test=false", "threads=1", "trainer.val_check_interval=1000000"]
         words += [f"experiment={experiment}", "trainer=cpu", f"run_dir={folder}"]
-        scatterzoo.train(*words, callbacks=[LambdaCallback(on_after_backward=after_backward)])
+        command(["train", *words])
     return spent
 
 

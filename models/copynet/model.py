@@ -18,6 +18,8 @@ from torch import Tensor, nn
 
 from scatterzoo.layers import copy_log_probs, copy_nll, gather_nd
 
+__all__ = ["Config", "CopyNet", "PointerGenerator", "coverage_loss"]
+
 PAD, UNK, START, END = range(4)
 NEVER = -1e4  # Added to rule a score out. It is finite, so a softmax over nothing is not NaN.
 

@@ -23,6 +23,8 @@ from torch.nn import functional as F
 
 from scatterzoo.layers import gather_nd, scatter_nd, topk_mask
 
+__all__ = ["FCNConfig", "SumFCN", "UnsupervisedLoss", "choose", "supervised_loss"]
+
 
 @dataclass(frozen=True)
 class FCNConfig:

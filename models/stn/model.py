@@ -20,6 +20,8 @@ from torch.nn import functional as F
 
 from scatterzoo import layers
 
+__all__ = ["Output", "SpatialTransformerNetwork", "Transformer", "loss"]
+
 Shape = tuple[int, int, int]  # C, H, W
 Look = tuple[Tensor, Tensor, Tensor | None]  # views, coords and matrix, with B * N on one axis
 

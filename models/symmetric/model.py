@@ -21,6 +21,8 @@ from torch.nn.functional import pad, silu, smooth_l1_loss
 
 from scatterzoo.layers import gather_nd, pair_quadratic_form, scatter
 
+__all__ = ["PairNetwork", "RegressorConfig", "SymmetricRegressor", "form_loss"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class RegressorConfig:

@@ -64,9 +64,11 @@ def train(
             own.append(LastCheckpoint(folder, description, run.checkpoint_seconds, catch_signals))
         lightning = trainer.for_training(run, folder.path, data, own, logger)
         notes: list[str] = []
+        watched = callbacks or run.callbacks or "callbacks" in run.trainer.other
+        if isinstance(model, Task) and not (watched or "train/" in (run.monitor.metric or "")):
+            model._training.log_every = run.trainer.log_every_n_steps  # Only loggers read it.
         if isinstance(data, Data):
-            others_log = callbacks or run.callbacks
-            _sanity_check(run, model, data, None if checkpoint or others_log else best)
+            _sanity_check(run, model, data, None if checkpoint or watched else best)
             _tell_notes(data, notes)
 
         # Whatever a user can get wrong has been checked, so a mistake leaves no files behind.
@@ -93,6 +95,8 @@ def train(
     for made in lightning.loggers if logger is None and first else ():
         if isinstance(made, WandbLogger):  # Or a sweep's next job would log into this run.
             made.experiment.finish()
+    if isinstance(model, Task):
+        model._training.log_every = 1
     return Run(model.eval(), metrics, folder.path, where)
 
 

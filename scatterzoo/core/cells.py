@@ -17,6 +17,8 @@ import numpy as np
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.tables import Row
 
+__all__ = ["parse_dates", "parse_numbers"]
+
 _MISSING = {"", "-", "–", "—", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 _DECIMAL_NAMES = {".": ".", "point": ".", ",": ",", "comma": ","}
 _CURRENCY = "$€£¥₹ \xa0\u202f"

@@ -9,6 +9,8 @@ from pathlib import Path
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.files import atomic_write
 
+__all__ = ["fetch_file"]
+
 
 def fetch_file(
     relative_path: str | os.PathLike[str],

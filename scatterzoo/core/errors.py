@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+__all__ = ["UserError"]
+
 
 class UserError(ValueError):
     """Bad input or settings. The command prints the message alone, without a traceback."""

@@ -47,6 +47,7 @@ class _Training:
     seed: int | None = None
     step: int | None = None
     total_steps: int | None = None
+    log_every: int = 1  # `self.log` costs a millisecond, which a small model feels.
 
 
 class Task(Named, LightningModule, ABC):
@@ -142,7 +143,8 @@ class Task(Named, LightningModule, ABC):
 
     def training_step(self, batch: Any, batch_idx: int = 0) -> dict[str, Tensor]:
         values = self.loss(batch)
-        if _is_fitting(self):
+        step = self.trainer.global_step + 1 if _is_fitting(self) else None
+        if step and (step % self._training.log_every == 0 or step in (1, _total_steps(self))):
             for key, value in values.items():
                 mean = value.float().mean() if getattr(value, "ndim", 0) else value
                 self.log(f"train/{key}", mean, prog_bar=key == "loss")

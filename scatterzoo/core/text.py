@@ -16,6 +16,8 @@ from typing import Any
 
 from scatterzoo.core.errors import UserError
 
+__all__ = ["read_lines"]
+
 STANDARD_INPUT = "-"
 
 _BYTE_ORDER_MARKS = (  # UTF-32 first: its little-endian mark starts with UTF-16's.

@@ -1,5 +1,6 @@
 """From wherever a run is cut, it ends with the bits of an unbroken one."""
 
+import copy
 import shutil
 
 import pytest
@@ -84,8 +85,10 @@ def test_a_users_trainer_resumes_from_any_hook(baskets, tmp_path, limit, accumul
 
         on_train_epoch_start = on_train_batch_end = on_train_epoch_end = save
 
+    built = scatterzoo.build(*baskets, *SMALL)
+
     def fit(*callbacks, path=None):
-        model, data = scatterzoo.build(*baskets, *SMALL)
+        model, data = copy.deepcopy(built)
         trainer = own_trainer(
             **limit,
             accumulate_grad_batches=accumulate,
