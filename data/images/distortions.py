@@ -58,15 +58,15 @@ def _unchanged(count: int, generator: Generator) -> Tensor:
 
 
 def _rotated(count: int, generator: Generator) -> Tensor:
-    angle = _uniform(-math.pi / 2, math.pi / 2, (count,), generator)
+    angle = uniform(-math.pi / 2, math.pi / 2, (count,), generator)
     return layers.affine_coords(layers.similarity_matrix(DIGIT, angle=angle), DIGIT)
 
 
 def _rotated_translated_scaled(count: int, generator: Generator) -> Tensor:
     side = CANVAS["rts"]
-    angle = _uniform(-math.pi / 4, math.pi / 4, (count,), generator)
-    scale = _uniform(0.7, 1.2, (count,), generator)
-    shift = _uniform(-1, 1, (count, 2), generator) * (side - DIGIT * scale[:, None]) / 2
+    angle = uniform(-math.pi / 4, math.pi / 4, (count,), generator)
+    scale = uniform(0.7, 1.2, (count,), generator)
+    shift = uniform(-1, 1, (count, 2), generator) * (side - DIGIT * scale[:, None]) / 2
     matrix = layers.similarity_matrix(DIGIT, side, angle=angle, scale=scale, shift=shift)
     return layers.affine_coords(matrix, side)
 
@@ -75,9 +75,9 @@ def _projected(count: int, generator: Generator) -> Tensor:
     square = DIGIT / 2 * torch.tensor([[-1.0, -1.0], [1.0, -1.0], [1.0, 1.0], [-1.0, 1.0]])
     corners = torch.zeros(count, 4, 2)
     while not (convex := _is_convex(corners)).all():  # A folded square is no view of the digit.
-        scale = _uniform(0.75, 1, (count, 1, 1), generator)
+        scale = uniform(0.75, 1, (count, 1, 1), generator)
         distance = 5 * torch.randn(count, 4, 1, generator=generator)
-        direction = _uniform(0, 2 * math.pi, (count, 4, 1), generator)
+        direction = uniform(0, 2 * math.pi, (count, 4, 1), generator)
         drawn = scale * square + distance * torch.cat([direction.cos(), direction.sin()], dim=2)
         corners = torch.where(convex[:, None, None], corners, drawn)
     matrix = layers.homography_from_corners(corners + _CENTRE, square + _CENTRE)
@@ -86,7 +86,7 @@ def _projected(count: int, generator: Generator) -> Tensor:
 
 def _elastic(count: int, generator: Generator) -> Tensor:
     points = _grid(4, 3, DIGIT - 4)  # the centres of sixteen 7x7 cells
-    scale = _uniform(0.75, 1, (count, 1, 1), generator)
+    scale = uniform(0.75, 1, (count, 1, 1), generator)
     moved = points + 1.5 * torch.randn(count, *points.shape, generator=generator)
     return layers.thin_plate_coords(points, (moved - _CENTRE) / scale + _CENTRE, DIGIT)
 
@@ -107,7 +107,7 @@ _MAPS = {
 }
 
 
-def _uniform(low: float, high: float, shape: tuple[int, ...], generator: Generator) -> Tensor:
+def uniform(low: float, high: float, shape: tuple[int, ...], generator: Generator) -> Tensor:
     return low + (high - low) * torch.rand(shape, generator=generator)
 
 

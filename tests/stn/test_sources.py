@@ -19,8 +19,9 @@ from scatterzoo.core.errors import UserError
 from scatterzoo.data.images.base import ImageBatch
 from scatterzoo.data.images.folder import ImageFolder
 from scatterzoo.data.images.groups import deal_groups
-from scatterzoo.data.images.gtsrb import Gtsrb, _from_the_side, _mirror
+from scatterzoo.data.images.gtsrb import Gtsrb
 from scatterzoo.data.images.jitter import Jitter
+from scatterzoo.data.images.roadside import _from_the_side, _mirror
 from tests.support import ROOT
 
 SPLITS = ("train", "val", "test")
