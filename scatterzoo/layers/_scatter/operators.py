@@ -66,11 +66,9 @@ def normalise(values: Tensor, groups: Groups, log: bool) -> Tensor:
     """A softmax or its logarithm. Compiled for a CPU, each pass is a single operator."""
     if not isinstance(groups, CompiledGroups):
         return (reductions.log_softmax if log else reductions.softmax)(values, groups)
-    if groups.order(values) is not None:  # Both passes sum, so let them share the sort.
-        groups.counts()
-    elif not surely(groups.size < 2**31):
-        # The size was read from data. Inductor's backward pass may lose it, unless it is the length
-        # of a saved tensor.
+    # Cached counts are saved among the fields. Then both passes share a sort, and Inductor's
+    # backward pass cannot lose a size that was read from data, since it is the counts' length.
+    if groups.order(values) is not None or not surely(groups.size < 2**31):
         groups.counts()
     return _normalise(values, *groups.fields(), log)
 
