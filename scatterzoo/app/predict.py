@@ -1,20 +1,26 @@
 """``scatterzoo predict``: run saved weights on a user's file."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from scatterzoo.app import building
+from scatterzoo.app import building, hardware
 from scatterzoo.app.folder import check_writable
-from scatterzoo.app.overrides import apply, refuse_unknown
+from scatterzoo.app.overrides import all_keys, apply, refuse_unknown
 from scatterzoo.app.request import Request
 from scatterzoo.core import places, weights
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.memory import explaining_memory
-from scatterzoo.core.settings import check, names
+from scatterzoo.core.settings import Count, check, names
 
-_COMMON = ("weights", "input", "output", "device", "data_dir", "cache_dir")
+_COMMON = ("weights", "input", "output", "device", "threads", "data_dir", "cache_dir")
+
+
+@dataclass(frozen=True)
+class _Machine:
+    threads: Count | None
 
 
 def command(request: Request) -> None:
@@ -30,6 +36,7 @@ def command(request: Request) -> None:
     if output and output != "-":
         check_writable(Path(output, "file") if Path(output).is_dir() else Path(output), "output")
     device = _device(request.take("device"))
+    threads = check(_Machine, {"threads": _value(request.take("threads") or "null")})["threads"]
     folders = request.take("data_dir"), request.take("cache_dir")
 
     saved = weights.read(source)
@@ -41,11 +48,12 @@ def command(request: Request) -> None:
     # The readers' messages name their settings as training does.
     spellings = {f"data.{name}": name for name in names(task.predict_file)}
     typed = {spellings.get(k, k): _value(value) for k, value in pairs.items() if k not in changes}
-    known = [*names(task.predict_file), *_COMMON, *(f"model.{key}" for key in saved.settings)]
+    known = [*names(task.predict_file), *_COMMON, *all_keys(saved.settings, "model.")]
     refuse_unknown(typed, known)
     options = check(task.predict_file, typed)
     with (
         places.using(*folders),
+        hardware.threads(threads),
         explaining_memory(options | {"model": saved.settings}, "prediction"),
     ):
         task.to(device).predict_file(input, None if output == "-" else output, **options)

@@ -24,6 +24,7 @@ from scatterzoo.core.task import Task
 _SAVED = ("curves", "snapshots", "seconds", "cpu_seconds")
 _COLUMNS = 3
 _MOST_SNAPSHOTS = 32
+_LOGS_A_LINE = 10  # in a run with no validations to print a line at
 
 
 class Report(Callback):
@@ -60,6 +61,8 @@ class Report(Callback):
         every = trainer.log_every_n_steps  # type: ignore[attr-defined]
         if stepped and (self._step % every == 0 or trainer.should_stop):
             pl_module.log("train/lr", self._record_training(trainer))
+            if not trainer.enable_validation and self._step % (_LOGS_A_LINE * every) == 0:
+                self._say_step(trainer, {})
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any,
@@ -74,16 +77,8 @@ class Report(Callback):
             return
         if self._outputs:
             self._record_training(trainer)
-        metrics, step = self.best.latest, trainer.global_step
-        self._record(step, metrics)
-        shown = {key: curve[-1][1] for key, curve in self.curves.items() if key == "train/loss"}
-        shown |= {
-            k: metrics[k] for k in (self.best.monitor.metric, *list(metrics)[:2]) if k in metrics
-        }
-        values = "  ".join(f"{key} {number(value)}" for key, value in shown.items())
-        total = str(trainer.estimated_stepping_batches if trainer.state.fn == "fit" else step)
-        best = self.best.monitor.metric is not None and self.best.step == step
-        say(f"step {step:>{len(total)}}/{total}  {values}{'  (best)' * best}")
+        self._record(trainer.global_step, self.best.latest)
+        self._say_step(trainer, self.best.latest)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._count_time()
@@ -108,6 +103,17 @@ class Report(Callback):
         )
         with atomic_write(folder.report) as partial:
             partial.write_text(page, "utf-8")
+
+    def _say_step(self, trainer: Trainer, metrics: dict[str, float]) -> None:
+        step = trainer.global_step
+        shown = {key: curve[-1][1] for key, curve in self.curves.items() if key == "train/loss"}
+        shown |= {
+            k: metrics[k] for k in (self.best.monitor.metric, *list(metrics)[:2]) if k in metrics
+        }
+        values = "  ".join(f"{key} {number(value)}" for key, value in shown.items())
+        total = str(trainer.estimated_stepping_batches if trainer.state.fn == "fit" else step)
+        best = self.best.monitor.metric is not None and self.best.step == step
+        say(f"step {step:>{len(total)}}/{total}  {values}{'  (best)' * best}")
 
     def _record_training(self, trainer: Trainer) -> float:
         """Add the means since the last call to the curves. Returns the learning rate."""

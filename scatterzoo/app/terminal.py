@@ -86,14 +86,15 @@ def tidy_warnings() -> Iterator[None]:
 
 
 def metric_rows(metrics: Mapping[str, float]) -> list[tuple[str, str, str]]:
-    """Each metric's name, value and 95% interval, as text."""
+    """Each metric's name, value and 95% interval, as text.
+
+    Examples that all agree give no interval: resampling them shows no spread, however few they are.
+    """
     rows = []
     for key, value in metrics.items():
         if not key.startswith("ci95/"):
             low, high = metrics.get(f"ci95/{key}/low"), metrics.get(f"ci95/{key}/high")
-            rows.append(
-                (key, number(value), f"{number(low)} to {number(high)}" if low is not None else "")
-            )
+            rows.append((key, number(value), f"{number(low)} to {number(high)}" * (low != high)))
     return rows
 
 

@@ -13,6 +13,7 @@ import yaml
 
 import scatterzoo
 from scatterzoo.app import main
+from scatterzoo.app.terminal import metric_rows
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.settings import Count, UserPath, check
 from tests.support import ROOT, assert_same_tensors, metrics_of, weights_of
@@ -287,6 +288,12 @@ def test_output_is_utf8_whatever_the_code_page(monkeypatch, tmp_path, words, sho
     assert shown in stream.buffer.getvalue().decode("utf-8")
 
 
+def test_examples_that_all_agree_show_no_interval():
+    ends = {"ci95/a/low": 0, "ci95/a/high": 0, "ci95/b/low": 1, "ci95/b/high": 3}
+    rows = metric_rows({"a": 0, "b": 2, "c": 5} | ends)
+    assert rows == [("a", "0", ""), ("b", "2", "1 to 3"), ("c", "5", "")]
+
+
 def test_a_required_setting_is_asked_for(command):
     with pytest.raises(UserError, match="data.train"):
         command("train", "experiment=stn_images")
@@ -300,6 +307,7 @@ def test_predict_refuses_mistakes_before_writing(command, trained, tmp_path):
         ([f"input={source}", f"output={source}"], "overwrite the input"),
         ([f"input={source}", "beam=3"], "no setting beam"),
         ([f"input={source}", "model.width=3"], "cannot change after training"),
+        ([f"input={source}", "threads=0"], "threads"),
         ([], "needs weights"),
     ]:
         with pytest.raises(UserError, match=message):

@@ -148,15 +148,18 @@ def test_geo880_has_its_own_test_split(build, data_dir):
     assert {"$0", "loc:t"} < set(task.vocabulary.tokens)
 
 
-def test_a_run_on_every_row_with_a_tokenizer_needs_neither_file_again(train, command, tmp_path):
+def test_a_run_on_every_row_with_a_tokenizer_needs_neither_file_again(
+    train, command, tmp_path, capsys
+):
     (file := tmp_path / "tokenizer.json").write_text(tokenizer(), "utf-8")
     path = write_tsv(tmp_path / "a.tsv", ROWS[1:], ROWS[0])
     run = train(
         *("experiment=copynet_text", f"data.train={path}", "data.header=false", "data.val=false"),
         *(f"data.tokenizer={tmp_path}", "auto_steps=3", "data.batch_size=4", "model.metrics=[]"),
         *(f"model.{part}_size=8" for part in ("embedding", "encoder", "hidden")),
-        *("model.search.max_length=3", "trainer.log_every_n_steps=2", "optimizer.lr=0.05"),
+        *("model.search.max_length=3", "trainer.log_every_n_steps=1", "optimizer.lr=0.05"),
     )
+    assert "step 10/16  train/loss" in capsys.readouterr().err
     assert metrics_of(run)["steps"] == 16, "two epochs of 30 rows"
     assert not [key for key in metrics_of(run) if key.startswith(("val/", "test/"))]
     assert "max_steps: 16" in (run / "config.yaml").read_text("utf-8")

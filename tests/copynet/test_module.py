@@ -90,7 +90,9 @@ def test_lines_in_give_lines_out_in_order(command, run, tmp_path, monkeypatch):
     command("predict", f"weights={run}", f"input={tmp_path}/in.txt", f"output={tmp_path}/out.txt")
     assert (tmp_path / "out.txt").read_text() == expected
     monkeypatch.setattr("sys.stdin", io.StringIO(lines))
-    assert command("predict", f"weights={run}", "input=-") == expected
+    assert command("predict", f"weights={run}", "input=-", "threads=1") == expected
+    with pytest.raises(UserError, match=r"Did you mean model\.search\.beam_size\?"):
+        command("predict", f"weights={run}", "input=-", "beam_size=2")
 
 
 def test_a_table_keeps_its_columns_and_gains_the_predictions(command, run, tmp_path):
