@@ -8,8 +8,8 @@ model:
   decoder: pointer
   coverage_from: 0
   coverage_weight: 0.1
-  # Wider beams settle on a few stock sentences that leave facts out, and lose validation BLEU.
-  search: {beam_size: 1, max_length: 80}
+  # Wider beams lose validation BLEU, with or without a coverage penalty.
+  search: {beam_size: 2, length_penalty: 1.0, max_length: 80}
   lowercase_bleu: true
 monitor: {metric: val/loss, mode: min}
 optimizer: {lr: 6.0e-3, betas: [0.9, 0.98], weight_decay: 0.05}
