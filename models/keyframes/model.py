@@ -113,9 +113,22 @@ class Interpolate(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # As a convolution, since the gradient of F.interpolate has no deterministic CUDA form.
         stride, channels = self.stride, x.shape[1]
-        taps = torch.arange(2 * stride, device=x.device, dtype=x.dtype)
-        triangle = (1 - ((taps + 0.5) / stride - 1).abs()).repeat(channels, 1, 1)
-        return F.conv_transpose1d(x, triangle, None, stride, stride // 2, groups=channels)
+        kernel = triangle(stride, x).repeat(channels, 1, 1)
+        return F.conv_transpose1d(x, kernel, None, stride, stride // 2, groups=channels)
+
+
+def learned_upsampling(channels: int, stride: int) -> nn.ConvTranspose1d:
+    """It starts as `Interpolate`, as in Long et al.'s FCN. From PyTorch's own start, SGD stalls."""
+    layer = nn.ConvTranspose1d(channels, channels, 2 * stride, stride, stride // 2)
+    start = torch.eye(channels).unsqueeze(-1) * triangle(stride, layer.weight)
+    layer.load_state_dict({"weight": start, "bias": torch.zeros(channels)})
+    return layer
+
+
+def triangle(stride: int, like: Tensor) -> Tensor:
+    """``[2 * stride]``: the kernel of linear interpolation."""
+    taps = torch.arange(2 * stride, device=like.device, dtype=like.dtype)
+    return 1 - ((taps + 0.5) / stride - 1).abs()
 
 
 class SumFCN(nn.Module):
@@ -143,9 +156,7 @@ class SumFCN(nn.Module):
         )
         strides = [2 ** (coarse - fine) for coarse, fine in pairwise(self.levels)]
         self.upsample = nn.ModuleList(
-            nn.ConvTranspose1d(decoder, decoder, 2 * s, stride=s, padding=s // 2)
-            if config.upsample == "learned"
-            else Interpolate(s)
+            learned_upsampling(decoder, s) if config.upsample == "learned" else Interpolate(s)
             for s in strides
         )
         self.head = nn.Sequential(

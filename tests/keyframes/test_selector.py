@@ -40,10 +40,11 @@ def test_linear_upsampling_cannot_favour_every_second_step():
 
 
 @pytest.mark.parametrize("stride", [2, 16])
-def test_upsampling_is_linear_interpolation(stride):
+def test_upsampling_starts_as_linear_interpolation(stride):
     x = torch.randn(2, 3, 5)
     expected = F.interpolate(F.pad(x, (1, 1)), scale_factor=stride, mode="linear")
-    torch.testing.assert_close(model.Interpolate(stride)(x), expected[..., stride:-stride])
+    for layer in (model.Interpolate(stride), model.learned_upsampling(3, stride)):
+        torch.testing.assert_close(layer(x), expected[..., stride:-stride])
 
 
 def test_masked_batch_norm_is_torchs_on_the_valid_steps():
