@@ -6,6 +6,7 @@ defaults:
 
 model:
   dropout: 0.3
+  label_smoothing: 0.1
   # By probability alone, an unsure model's best output is the empty one.
   search: {length_penalty: 1.0}
 data: {word_dropout: 0.1}
