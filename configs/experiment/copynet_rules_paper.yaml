@@ -18,4 +18,4 @@ model:
 data: {batch_size: 20}
 # The clipping and the length of training are this project's choice.
 monitor: {metric: val/loss, mode: min, patience: 3}
-trainer: {max_steps: 12000, val_check_interval: 1000, gradient_clip_val: 1.0}
+trainer: {max_steps: 24000, val_check_interval: 1000, gradient_clip_val: 1.0}

@@ -12,5 +12,5 @@ rows:
   copynet: {label: CopyNet, overrides: [experiment=copynet_rules_paper], published: 87.0}
   no_copy:
     label: Attention, no copying
-    overrides: [experiment=copynet_rules_paper, model.copy=false]
+    overrides: [experiment=copynet_rules_paper, model.copy=false, trainer.max_steps=30000]
     published: 46.8
