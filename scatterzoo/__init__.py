@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from scatterzoo._version import __version__ as __version__
+from scatterzoo.core.extras import full_install as _full_install
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -32,14 +33,16 @@ def load(weights: str | PathLike[str], *, task: type[Any] | None = None, **setti
             a ``_target_``.
         settings: Replace saved ones. An argument that was made by a ``_target_`` must be given.
     """
-    from scatterzoo.core.weights import read
+    with _full_install():
+        from scatterzoo.core.weights import read
 
     return read(weights).build(task, **settings)
 
 
 def load_network(weights: str | PathLike[str]) -> nn.Module:
     """The trained network alone, in evaluation mode. Imports neither Lightning nor Hydra."""
-    from scatterzoo.core.weights import read
+    with _full_install():
+        from scatterzoo.core.weights import read
 
     return read(weights).build_network()
 
@@ -54,7 +57,8 @@ def build(
         train, val, test: Examples in memory, in place of files: a list, a torch ``Dataset``, a
             ``datasets.Dataset`` or a DataFrame. Each model's page says what an example is.
     """
-    from scatterzoo.app import launch
+    with _full_install():
+        from scatterzoo.app import launch
 
     return launch.build(overrides, _given(train, val, test))
 
@@ -74,7 +78,8 @@ def train(
         callbacks: Lightning callbacks, besides the config's.
         logger: Lightning loggers in place of the config's, or False for none.
     """
-    from scatterzoo.app import launch
+    with _full_install():
+        from scatterzoo.app import launch
 
     return launch.train(overrides, _given(train, val, test), callbacks=callbacks, logger=logger)
 

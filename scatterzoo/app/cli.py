@@ -10,6 +10,7 @@ from scatterzoo import __version__
 from scatterzoo.app.request import Request
 from scatterzoo.app.terminal import Stopped, complain, describe, say, tidy_warnings
 from scatterzoo.core.errors import UserError, nearest
+from scatterzoo.core.extras import full_install
 
 HELP = """\
 Train, evaluate and use scatterzoo's models. Settings are Hydra overrides, KEY=VALUE.
@@ -75,7 +76,7 @@ def main(
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
-    except (UserError, OSError) as error:
+    except (UserError, OSError, ModuleNotFoundError) as error:
         if debug:
             raise
         complain(describe(error))
@@ -111,7 +112,9 @@ def dispatch(
     if command != "train" and (request.multirun or request.show):
         raise UserError(f"--multirun, --cfg and --info go with train, not with {command}.")
     with tidy_warnings():
-        importlib.import_module(f"scatterzoo.app.{_COMMANDS[command]}").command(request)
+        with full_install():
+            module = importlib.import_module(f"scatterzoo.app.{_COMMANDS[command]}")
+        module.command(request)
 
 
 def parse(argv: Sequence[str], config_dir: str | os.PathLike[str] | None = None) -> Request:

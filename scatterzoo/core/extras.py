@@ -1,9 +1,24 @@
-"""Importing the libraries of the extra ``pretrained``."""
+"""Importing libraries that an install may lack: the extra ``pretrained``, or all but torch."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from scatterzoo.core.errors import UserError
+
+
+@contextmanager
+def full_install() -> Iterator[None]:
+    """Around imports of this package's modules that need more than torch."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        error.add_note(
+            "Only the layers and gradient tools work with torch alone. "
+            "In scatterzoo's folder, run: pip install ."
+        )
+        raise
 
 
 def require(module: str, purpose: str) -> Any:

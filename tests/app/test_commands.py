@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import sys
 import warnings
 
 import pytest
@@ -35,6 +36,21 @@ def test_layers_and_gradflow_import_torch_alone(python):
         "print(sorted({'pytorch_lightning', 'hydra', 'datasets', 'scipy'} & set(sys.modules)))"
     )
     assert python("-c", program).finish().strip() == "[]"
+
+
+def test_an_install_with_torch_alone_says_what_the_rest_needs(monkeypatch, capsys):
+    for name in ("app.launch", "core.weights"):
+        monkeypatch.delattr(f"scatterzoo.{name}", raising=False)
+        monkeypatch.delitem(sys.modules, f"scatterzoo.{name}", raising=False)
+    for name in ("yaml", "safetensors"):
+        monkeypatch.setitem(sys.modules, name, None)
+    for function in (scatterzoo.load, scatterzoo.load_network, scatterzoo.build, scatterzoo.train):
+        with pytest.raises(ModuleNotFoundError, match="run: pip install"):
+            function("keyframes")
+    monkeypatch.delenv("SCATTERZOO_DEBUG", raising=False)
+    with pytest.raises(SystemExit):
+        main(["train"])
+    assert "run: pip install ." in capsys.readouterr().err
 
 
 def test_a_run_fills_its_folder_and_learns(command, baskets, tmp_path, monkeypatch, capsys):
