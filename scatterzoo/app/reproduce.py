@@ -79,7 +79,7 @@ def command(request: Request) -> None:
                     folder = _folder(options.run_dir / run, results.recipe(settings), options.force)
                     record = _run(settings, overrides, folder)
                     write_json(path, record)
-                    origins.append(f"{run.name}: trained now")
+                    origins.append(f"{run.name}: trained now, and recorded in {path}")
                 elif record:
                     origins.append(f"{run.name}: read from {path}{_origin(record)}")
                 found += [record] if record else []
@@ -94,6 +94,11 @@ def command(request: Request) -> None:
     say("\n".join(origins))
     if not options.force and any(": read from " in line for line in origins):
         say("force=true trains again in place of reading a record.")
+    if not options.results_dir.is_dir():
+        say(
+            f"There is no folder {options.results_dir} to read records from. The project's own are "
+            "in its clone: run this there, or give results_dir=CLONE/results."
+        )
 
 
 def _listed(text: str) -> list[str]:

@@ -14,6 +14,7 @@ from scatterzoo.core.errors import UserError
 @pytest.fixture
 def reproduce(command, baskets, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("scatterzoo.app.reproduce.current_commit", lambda: "0123abc")
     (tmp_path / "table").mkdir()
 
     def run(*words, steps=3):
@@ -33,6 +34,7 @@ def reproduce(command, baskets, tmp_path, monkeypatch):
 
 def test_finished_runs_are_skipped_until_their_recipe_changes(reproduce, tmp_path, capsys):
     assert reproduce("run=false").count("not run") == 2
+    assert "There is no folder results" in capsys.readouterr().err
     assert "B (1 of 2 runs)" in reproduce("rows=b", "data.seed=2")
     table = reproduce()
     assert capsys.readouterr().err.count("Running") == 3
@@ -45,7 +47,8 @@ def test_finished_runs_are_skipped_until_their_recipe_changes(reproduce, tmp_pat
     assert "Running" not in told and told.count(": read from results/prices/") == 3
     reproduce("rows=a", "force=true", "trainer.devices=1")
     told = capsys.readouterr().err
-    assert "a-seed0: trained now" in told and "Resuming" not in told
+    assert "a-seed0: trained now, and recorded in results/prices/a-seed0.json" in told
+    assert "Resuming" not in told and "no folder" not in told
     assert len(list(tmp_path.glob("runs/reproduce/prices/a-seed0-*/model.safetensors"))) == 2
     assert reproduce("run=false", steps=4).count("not run") == 2
     assert "±" in reproduce("rows=a", "seeds=2")
