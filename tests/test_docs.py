@@ -1,10 +1,12 @@
 """The manual's snippets and examples run, its links lead somewhere, and its tables are current."""
 
+import json
 import re
 import runpy
 
 import pytest
 
+from scatterzoo.app.results import DIRTY
 from tests.support import ROOT
 
 PAGES = sorted(
@@ -60,3 +62,13 @@ def test_each_table_stands_once_and_is_what_reproduce_prints(name, command):
     pattern = re.compile(f"^<!-- table: {name} -->\n(.*?)<!-- /table -->", re.DOTALL | re.MULTILINE)
     pasted = [table for page in PAGES for table in pattern.findall(read(page))]
     assert pasted == [command("reproduce", name, "run=false", f"results_dir={ROOT / 'results'}")]
+
+
+def test_every_record_comes_from_a_clean_commit():
+    commits = {
+        path.relative_to(ROOT).as_posix(): json.loads(path.read_text("utf-8"))["commit"]
+        for path in ROOT.glob("results/*/*.json")
+    }
+    assert commits
+    unclean = [name for name, commit in commits.items() if not commit or commit.endswith(DIRTY)]
+    assert not unclean, "Commit the code, then make these again with `reproduce TABLE force=true`."
