@@ -48,7 +48,8 @@ def test_the_defaults_are_the_network_of_the_papers_config(build):
     network = SpatialTransformerNetwork()
     network.load_state_dict(dict(task.network.named_parameters()))
     images = F.pad(torch.rand(4, 1, 40, 40), (1, 1, 1, 1))
-    torch.testing.assert_close(network(images), task(images))
+    # Coordinates near 40 are rounded to 4e-6 in float32, and neighbouring pixels differ by up to 1.
+    torch.testing.assert_close(network(images), task(images), atol=1e-4, rtol=1e-4)
 
 
 def test_the_view_is_what_torchs_own_grid_and_sampler_give():
