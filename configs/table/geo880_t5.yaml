@@ -1,4 +1,4 @@
-# t5-small on Geo880, for as long as fits in half an hour of one CPU thread, with the test.
+# t5-small on Geo880, in a run short enough for one CPU thread.
 columns:
   - {title: Exact match %, key: test/exact_match, scale: 100, digits: 1}
 rows:
