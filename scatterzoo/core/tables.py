@@ -30,7 +30,7 @@ from scatterzoo.core._table_writer import TABLE_FORMATS as TABLE_FORMATS
 from scatterzoo.core._table_writer import write_table
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.streams import format_suffix
-from scatterzoo.core.text import STANDARD_INPUT, display_name, read_lines
+from scatterzoo.core.text import STANDARD_INPUT, display_name, looked_in, read_lines
 
 __all__ = ["Row", "Table", "column_key", "read_table", "write_table"]
 
@@ -349,7 +349,7 @@ def _parquet(path: Path, name: str) -> Table:
         return UserError(f"{name} is cut off, damaged or not Parquet ({error}).")
 
     if not path.is_file():
-        raise UserError(f"{name} does not exist or is not a file (looked in {path.absolute()}).")
+        raise UserError(f"{name} does not exist or is not a file{looked_in(path)}.")
     try:
         columns = [  # pandas stores an unnamed index as a column of its own, which may hold dates.
             field.name

@@ -40,6 +40,11 @@ def display_name(path: str | os.PathLike[str]) -> str:
     return "standard input" if str(path) == STANDARD_INPUT else str(path)
 
 
+def looked_in(path: str | os.PathLike[str]) -> str:
+    """Return where a missing file was sought, for its message. An absolute path says it itself."""
+    return "" if Path(path).is_absolute() else f" (looked in {Path.cwd()})"
+
+
 def read_lines(path: str | os.PathLike[str], *, encoding: str | None = None) -> Iterator[str]:
     """Yield the lines of a text file one at a time, without their line ends.
 
@@ -69,7 +74,7 @@ def read_lines(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
                     )
                 yield line.removeprefix("\ufeff")
     except FileNotFoundError:
-        raise UserError(f"{name} does not exist (looked in {Path(path).absolute()}).") from None
+        raise UserError(f"{name} does not exist{looked_in(path)}.") from None
     except IsADirectoryError:
         raise UserError(f"{name} is a folder; give the path of a file.") from None
     except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:

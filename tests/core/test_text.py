@@ -122,8 +122,11 @@ def test_only_line_ends_end_a_line(tmp_path):
     assert list(read_lines(tmp_path / "a.txt")) == ["a\u2028b\x0cc\x85d"]
 
 
-def test_missing_file_and_folder(tmp_path):
-    with pytest.raises(UserError, match="does not exist"):
-        list(read_lines(tmp_path / "nothing.txt"))
+def test_missing_file_and_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for path in (tmp_path / "nothing.txt", "nothing.txt"):
+        with pytest.raises(UserError, match=r"nothing\.txt does not exist") as error:
+            list(read_lines(path))
+        assert str(error.value).count(tmp_path.name) == 1
     with pytest.raises(UserError, match="is a folder"):
         list(read_lines(tmp_path))
