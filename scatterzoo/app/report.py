@@ -88,16 +88,15 @@ class Report(Callback):
     ) -> None:
         """``about`` gives the page its ``name``, ``hardware`` and ``notes``."""
         model, figures = trainer.lightning_module, {}
-        if self.curves:
-            figures["Learning curves"] = _curves(self.curves, self.best)
         if isinstance(model, Task) and (batch := _shown(trainer, model)) is not None:
             with model.evaluating():
-                figures |= model.figures(batch, self.snapshots)
+                figures = model.figures(batch, self.snapshots)
         template = Path(__file__).with_name("report.html").read_text("utf-8")
         page = jinja2.Template(template, autoescape=True).render(
             **about,
             kind=model.kind if isinstance(model, Task) else type(model).__name__,
             metrics=metric_rows(metrics),
+            curves=_png(_curves(self.curves, self.best)) if self.curves else None,
             figures={title: _png(figure) for title, figure in figures.items()},
             config=folder.config.read_text("utf-8"),
         )

@@ -82,7 +82,9 @@ def test_evaluate_gives_the_same_metrics(run, command, tmp_path):
 
 
 def test_the_report_has_the_models_own_figures(run):
-    assert (run[0].folder / "report.html").read_text("utf-8").count("<img") >= 2
+    page = (run[0].folder / "report.html").read_text("utf-8")
+    curves, own = page.split("show the first validation batch")
+    assert curves.count("<img") == 1 and "<img" in own
 
 
 def test_resuming_in_mid_run_is_exact(run, tiny, command, tmp_path, no_report):
