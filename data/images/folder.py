@@ -15,7 +15,7 @@ from scatterzoo.core import timm_models
 from scatterzoo.core.data import Split
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.settings import Count
-from scatterzoo.core.splits import hash_ranks, hold_out, share_of
+from scatterzoo.core.splits import describe_held_out, hash_ranks, hold_out, share_of
 from scatterzoo.data.images import hub
 from scatterzoo.data.images.base import ImageBatch, ImageData
 from scatterzoo.data.images.groups import deal_groups, match_groups
@@ -138,6 +138,9 @@ class ImageFolder(ImageData):
         splits: dict[Split, list[Example]] = {"train": [], "val": [], "test": []}
         for example, split in zip(examples, deal(examples, shares), strict=True):
             splits[split].append(example)
+        counts = {split: len(splits[split]) for split in shares}
+        for note in describe_held_out(counts, len(examples), "images"):
+            self._note(note)
         return splits
 
     def _deal_images(self, examples: list[Example], shares: dict[Split, float]) -> list[Split]:

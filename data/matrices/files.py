@@ -104,9 +104,9 @@ class MatrixFiles(SplitFiles):
 
     def notes(self) -> list[str]:
         if self._column_notes or "train" not in self._splits:
-            return list(self._column_notes)
+            return self._column_notes + super().notes()
         pairs, nodes = (", ".join(names) or "none" for names in self._whole[1])
-        return [f"Features of pairs: {pairs}. Features of nodes: {nodes}."]
+        return [f"Features of pairs: {pairs}. Features of nodes: {nodes}.", *super().notes()]
 
     def read_apart(self, split: Split) -> Matrices:
         return self._read(split, self._layout or self._whole[1])[0]

@@ -112,7 +112,7 @@ class ForceFiles(MoleculeFiles):
                 "The energies name no unit, so the ASE calculator will take them for eV. For any "
                 "other, set data.energy_unit."
             )
-        return notes
+        return notes + super().notes()
 
     @property
     def _is_acetylacetone(self) -> bool:

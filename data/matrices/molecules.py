@@ -136,10 +136,11 @@ class Molecules(MoleculeFiles):
 
     def notes(self) -> list[str]:
         if not self._unused_forces:
-            return []
+            return super().notes()
         return [
             f"The molecules have forces or other vectors ({', '.join(sorted(self._unused_forces))})"
-            ", which this model does not use. To learn forces, train experiment=symmetric_forces."
+            ", which this model does not use. To learn forces, train experiment=symmetric_forces.",
+            *super().notes(),
         ]
 
     def _read_file(self, path: Path) -> list[Molecule]:

@@ -15,6 +15,7 @@ from pydantic import Field
 from scatterzoo.core.data import Data, Split
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.settings import Count, PathOrName, Share
+from scatterzoo.core.splits import describe_held_out
 from scatterzoo.data.text.batch import Example, encode
 from scatterzoo.data.text.holdout import hold_out_sources
 from scatterzoo.data.text.storage import WorkingCopy
@@ -206,11 +207,8 @@ class Pairs(Data):
         whole = copy.open()
         parts = hold_out_sources(whole, missing, self.seed)
         self._stored |= {name: (copy, rows) for name, rows in parts.items()}
-        self._notes += [
-            f"With no data.{name}, {len(parts[name]):,} of the {len(whole):,} training examples "
-            "are held out in its place."
-            for name in missing
-        ]
+        counts = {name: len(parts[name]) for name in missing}
+        self._notes += describe_held_out(counts, len(whole), "examples")
 
     def _lengths(self, split: Split, side: str) -> np.ndarray:
         column = self._split(split).select_columns(f"{side}_length").with_format("arrow")

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from scatterzoo.core.data import Data, Split
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.settings import Count, Natural, PathOrName, Positive, Share, UserPath
-from scatterzoo.core.splits import share_of, shuffled
+from scatterzoo.core.splits import describe_held_out, share_of, shuffled
 from scatterzoo.data.videos import tvsum
 from scatterzoo.data.videos.backbones import native_size
 from scatterzoo.data.videos.examples import VideosInMemory
@@ -247,6 +247,10 @@ class VideoData(Data):
                 [train[i] for i in shuffled(len(train), self.seed, "val")]
             )
         extra = self._always_trained_on()
+        if self._is_given("train") and not self._split_file:
+            total = len(names) + len(extra)
+            for note in describe_held_out({"val": count, "test": len(test)}, total, "videos"):
+                self._note(note)
         if extra and self._split_file:  # It alone says what is trained on.
             listed, _ = self._split_file.named(self._source("train").names)[self.fold]
             extra = [name for name in extra if name in listed]

@@ -50,3 +50,13 @@ def hold_out(order: ArrayLike, counts: Mapping[Split, int], unit: str) -> dict[S
         head, tail = rest[:count], rest[count:]
         parts[split], rest = (tail, head) if count < 0 else (head, tail)
     return {**parts, "train": rest}
+
+
+def describe_held_out(counts: Mapping[Split, int], total: int, unit: str) -> list[str]:
+    """A note on each split that took its count from the ``total`` in the training data."""
+    return [
+        f"With no data.{split}, {counts[split]:,} of the {total:,} training {unit} are held out in "
+        "its place."
+        for split in sorted(counts, reverse=True)
+        if counts[split]
+    ]

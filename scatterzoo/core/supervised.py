@@ -14,7 +14,7 @@ from torch.utils.data import Subset, default_collate
 from scatterzoo.core.data import Data, Split
 from scatterzoo.core.errors import UserError
 from scatterzoo.core.settings import Object
-from scatterzoo.core.splits import hold_out, share_of, shuffled
+from scatterzoo.core.splits import describe_held_out, hold_out, share_of, shuffled
 from scatterzoo.core.task import Result, Task, mean_of
 
 __all__ = ["Datasets", "Supervised"]
@@ -98,6 +98,7 @@ class Datasets(Data):
         self.given: dict[Split, Any] = {"train": train, "val": val, "test": test}
         self.shares: dict[Split, float] = {"val": val_share, "test": test_share}
         self.collate_fn = collate_fn or default_collate
+        self._notes: list[str] = []
 
     def size(self, split: Split) -> int:
         return len(self._splits[split])
@@ -114,6 +115,9 @@ class Datasets(Data):
                 random.setstate(states[0])
                 np.random.set_state(states[1])
 
+    def notes(self) -> list[str]:
+        return list(self._notes)
+
     @cached_property
     def _splits(self) -> dict[Split, Any]:
         given = {k: v for k, v in (self.given | self.examples_in_memory).items() if v is not None}
@@ -128,4 +132,5 @@ class Datasets(Data):
         count = len(whole := given["train"])
         counts = {k: share_of(count, share) for k, share in self.shares.items() if k not in given}
         parts = hold_out(shuffled(count, self.seed, "split"), counts, "examples")
+        self._notes = describe_held_out(counts, count, "examples")
         return given | {split: Subset(whole, sorted(ids.tolist())) for split, ids in parts.items()}

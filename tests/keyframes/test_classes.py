@@ -55,7 +55,11 @@ def test_every_split_keeps_the_classes_shares(tmp_path):
     data = VideoClasses(train=folders(tmp_path, cat=20, dog=10), val_share=0.25)
     counts = [Counter(v.label for v in data.videos(split)) for split in ("train", "val", "test")]
     assert counts == [{"cat": 12, "dog": 6}, {"cat": 4, "dog": 2}, {"cat": 4, "dog": 2}]
-    assert data.notes() == ["2 classes, with their numbers of videos: 'cat' (20), 'dog' (10)."]
+    assert sorted(data.notes()) == [
+        "2 classes, with their numbers of videos: 'cat' (20), 'dog' (10).",
+        "With no data.test, 6 of the 30 training videos are held out in its place.",
+        "With no data.val, 6 of the 30 training videos are held out in its place.",
+    ]
 
 
 def test_bad_folders_are_explained(tmp_path):

@@ -176,7 +176,8 @@ def test_clutter_in_a_folder_is_left_out_and_noted(folder_data, bars):
     shutil.copytree(bars / "standing", bars / unicodedata.normalize("NFD", "é") / "deeper")
     data = folder_data()
     assert data.model_metadata["classes"] == ["lying", "standing", "é"]
-    assert len(data.notes()) == 1 and data.notes()[0].endswith("notes.txt")
+    clutter, _val, _test = data.notes()
+    assert clutter.endswith("notes.txt")
 
 
 def test_a_damaged_training_image_stops_the_run_or_is_skipped(

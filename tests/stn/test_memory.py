@@ -150,7 +150,7 @@ def test_rows_are_read_by_their_only_image_column_and_from_the_root(folder):
     rows = [{"file": f"{y}/{x}", "class": y, "n": 1} for x, y in pairs(folder, lambda p: p.name)]
     data = in_memory({"root": folder}, train=rows)
     assert whole(data, "val").names == whole(ImageFolder(train=folder), "val").names
-    assert data.notes() == ["Columns of train. image: 'file'; label: 'class'; left out: 'n'."]
+    assert data.notes()[0] == "Columns of train. image: 'file'; label: 'class'; left out: 'n'."
     with pytest.raises(UserError, match="has the columns photo, mask, label.*data.path"):
         in_memory(train=[{"photo": BLANK, "mask": BLANK, "label": "a"}]).learn_metadata()
 
@@ -158,7 +158,7 @@ def test_rows_are_read_by_their_only_image_column_and_from_the_root(folder):
 def test_a_limit_below_one_batch_streams(folder):
     kept, streamed = (in_memory({"max_gigabytes": n}, train=pairs(folder, str)) for n in (8, 1e-6))
     assert torch.equal(whole(streamed, "train").images, whole(kept, "train").images)
-    assert "streamed" in streamed.notes()[0] and not kept.notes()
+    assert "streamed" in streamed.notes()[-1] and kept.notes() == streamed.notes()[:-1]
 
 
 def noise(things, label):
@@ -173,7 +173,8 @@ def noise(things, label):
 def test_a_class_that_no_group_can_test_is_named():
     data = in_memory({"group": "thing"}, train=noise(range(4), "a") + noise([4, 5], "b"))
     assert [data.size(split) for split in SPLITS] == [6, 4, 2]
-    _, groups, absent = data.notes()
+    _, groups, absent, val, test = data.notes()
+    assert "data.val, 4 of the 12 training images" in val and "data.test, 2 of the 12" in test
     assert groups == "data.group makes 6 groups, such as '0': 3 for train, 2 for val, 1 for test"
     assert absent.startswith("test/error leaves out") and absent.endswith(": b")
 

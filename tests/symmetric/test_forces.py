@@ -187,6 +187,14 @@ def test_forces_go_by_many_names(text, sign, tmp_path):
     torch.testing.assert_close((sign * ours.forces, ours.forms), (usual.forces, usual.forms))
 
 
+@pytest.mark.parametrize("kind", [Molecules, ForceFiles])
+def test_held_out_molecules_are_counted_in_a_note(kind):
+    data = kind(train=FILE, test=FILE, cutoff=2)
+    assert (data.size("train"), data.size("val")) == (14, 2)
+    assert "With no data.val, 2 of the 16 training examples" in data.notes()[-1]
+    assert "data.test" not in " ".join(data.notes())
+
+
 def test_forces_are_never_passed_over_in_silence(tmp_path):
     path, energy_only = tmp_path / "m.xyz", Molecules(train=FILE, test=FILE, cutoff=2)
     energy_only.size("test")
