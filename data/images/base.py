@@ -89,7 +89,6 @@ class ImageData(Data):
         self.max_megapixels, self.max_gigabytes = max_megapixels, max_gigabytes
         self.augmenting = True
         self._loaded: dict[Split, _Split] = {}
-        self._notes: list[str] = []
 
     def size(self, split: Split) -> int:
         return len(self._split(split).labels)
@@ -115,13 +114,6 @@ class ImageData(Data):
 
     def reads_in_folder(self, path: Path) -> bool:
         return is_image_name(path.name) or hub.is_part(path)
-
-    def notes(self) -> list[str]:
-        return self._notes
-
-    def _note(self, text: str) -> None:
-        if text not in self._notes:
-            self._notes.append(text)
 
     def _given(self, split: Split) -> list[Example] | None:
         """The examples that the user gave for a split, if any."""

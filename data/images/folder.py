@@ -139,8 +139,7 @@ class ImageFolder(ImageData):
         for example, split in zip(examples, deal(examples, shares), strict=True):
             splits[split].append(example)
         counts = {split: len(splits[split]) for split in shares}
-        for note in describe_held_out(counts, len(examples), "images"):
-            self._note(note)
+        self._note(*describe_held_out(counts, len(examples), "images"))
         return splits
 
     def _deal_images(self, examples: list[Example], shares: dict[Split, float]) -> list[Split]:

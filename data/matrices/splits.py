@@ -48,7 +48,6 @@ class SplitFiles(Data):
         self.files = {"train": train, "val": val, "test": test}
         self.fold, self.folds, self.val_share = fold, folds, val_share
         self._splits: dict[str, Matrices] = {}
-        self._held_out_notes: list[str] = []
 
     @abstractmethod
     def read_apart(self, split: Split) -> Matrices:
@@ -70,9 +69,6 @@ class SplitFiles(Data):
     def batch(self, split: Split, ids: list[int], generator: torch.Generator) -> Matrices:
         return self.matrices(split).take(ids)
 
-    def notes(self) -> list[str]:
-        return list(self._held_out_notes)
-
     def members(self, names: Sequence[str] | np.ndarray, split: Split) -> np.ndarray:
         """The positions of a split's matrices among ``names``."""
         ranks = hash_ranks(f"{self.seed} {name}" for name in names)
@@ -89,7 +85,7 @@ class SplitFiles(Data):
                 f"data.train has {len(order)} examples, too few for data.fold={self.fold} to get "
                 "one. Give more, or lower data.folds."
             )
-        self._held_out_notes = describe_held_out(counts, len(order), "examples")
+        self._note(*describe_held_out(counts, len(order), "examples"))
         return parts[split]
 
     def _is_apart(self, split: Split) -> bool:

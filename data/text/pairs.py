@@ -85,7 +85,6 @@ class Pairs(Data):
         self.limit = {"source": max_source_length, "target": max_target_length}
         self._stored: dict[Split, tuple[WorkingCopy, np.ndarray | None]] = {}  # None: all its rows
         self._splits: dict[Split, Dataset] = {}
-        self._notes: list[str] = []
 
     @abstractmethod
     def _pairs(self, split: Split) -> Iterable[Pair]:
@@ -171,9 +170,6 @@ class Pairs(Data):
             "references": rows["references"],
             "group": rows["group"],
         }
-
-    def notes(self) -> list[str]:
-        return list(self._notes)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_splits": {}}  # Another process opens them again.

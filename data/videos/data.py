@@ -93,7 +93,6 @@ class VideoData(Data):
         self.window, self.max_length, self.encoding = window, max_length, encoding
         self._videos: dict[Split, list[Video]] = {}
         self._sources: dict[Split, Source] = {}
-        self._notes: dict[str, None] = {}
 
     def videos(self, split: Split) -> list[Video]:
         if split not in self._videos:
@@ -131,9 +130,6 @@ class VideoData(Data):
         unusual = {"rate": rate} if record.extraction is None and rate != USUAL_RATE else {}
         return {"features": dataclasses.asdict(record), **unusual}
 
-    def notes(self) -> list[str]:
-        return list(self._notes)
-
     # What data with other labels changes. Each `split` is one that has a source of its own.
 
     def _names(self, split: Split) -> list[str]:
@@ -156,9 +152,6 @@ class VideoData(Data):
         return names
 
     # Sources and splits.
-
-    def _note(self, note: str) -> None:
-        self._notes[note] = None
 
     def _note_copies(self) -> None:
         """A folder inside the training folder, or a file in two places, is easily overlooked."""
@@ -249,8 +242,7 @@ class VideoData(Data):
         extra = self._always_trained_on()
         if self._is_given("train") and not self._split_file:
             total = len(names) + len(extra)
-            for note in describe_held_out({"val": count, "test": len(test)}, total, "videos"):
-                self._note(note)
+            self._note(*describe_held_out({"val": count, "test": len(test)}, total, "videos"))
         if extra and self._split_file:  # It alone says what is trained on.
             listed, _ = self._split_file.named(self._source("train").names)[self.fold]
             extra = [name for name in extra if name in listed]

@@ -63,6 +63,7 @@ class Data(Named, LightningDataModule, ABC):
         self.data_dir = places.data_dir(data_dir)
         self.cache_dir = places.cache_dir(cache_dir)
         self.examples_in_memory: dict[Split, Any] = {}
+        self._notes: list[str] = []
         self._epochs_drawn = 0
         self.configure_loader(seed=seed)
 
@@ -91,7 +92,11 @@ class Data(Named, LightningDataModule, ABC):
 
     def notes(self) -> list[str]:
         """What the user should hear about the splits read so far: rows cut, gaps filled."""
-        return []
+        return list(self._notes)
+
+    def _note(self, *notes: str) -> None:
+        """Add to ``notes`` what it does not say yet."""
+        self._notes += [note for note in notes if note not in self._notes]
 
     def reads_in_folder(self, path: Path) -> bool:
         """Whether this file of a folder is read. No output may replace it, nor may it change."""

@@ -98,7 +98,6 @@ class Datasets(Data):
         self.given: dict[Split, Any] = {"train": train, "val": val, "test": test}
         self.shares: dict[Split, float] = {"val": val_share, "test": test_share}
         self.collate_fn = collate_fn or default_collate
-        self._notes: list[str] = []
 
     def size(self, split: Split) -> int:
         return len(self._splits[split])
@@ -115,9 +114,6 @@ class Datasets(Data):
                 random.setstate(states[0])
                 np.random.set_state(states[1])
 
-    def notes(self) -> list[str]:
-        return list(self._notes)
-
     @cached_property
     def _splits(self) -> dict[Split, Any]:
         given = {k: v for k, v in (self.given | self.examples_in_memory).items() if v is not None}
@@ -132,5 +128,5 @@ class Datasets(Data):
         count = len(whole := given["train"])
         counts = {k: share_of(count, share) for k, share in self.shares.items() if k not in given}
         parts = hold_out(shuffled(count, self.seed, "split"), counts, "examples")
-        self._notes = describe_held_out(counts, count, "examples")
+        self._note(*describe_held_out(counts, count, "examples"))
         return given | {split: Subset(whole, sorted(ids.tolist())) for split, ids in parts.items()}

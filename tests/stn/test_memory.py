@@ -21,6 +21,10 @@ from scatterzoo.models.stn.module import SpatialTransformerTask
 SPLITS = ("train", "val", "test")
 CLASSES = ["lying", "standing"]
 BLANK = np.zeros((8, 8), np.uint8)
+HELD_OUT = [
+    f"With no data.{split}, 2 of the 12 training images are held out in its place."
+    for split in ("val", "test")
+]
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +154,8 @@ def test_rows_are_read_by_their_only_image_column_and_from_the_root(folder):
     rows = [{"file": f"{y}/{x}", "class": y, "n": 1} for x, y in pairs(folder, lambda p: p.name)]
     data = in_memory({"root": folder}, train=rows)
     assert whole(data, "val").names == whole(ImageFolder(train=folder), "val").names
-    assert data.notes()[0] == "Columns of train. image: 'file'; label: 'class'; left out: 'n'."
+    columns = "Columns of train. image: 'file'; label: 'class'; left out: 'n'."
+    assert data.notes() == [columns, *HELD_OUT]
     with pytest.raises(UserError, match="has the columns photo, mask, label.*data.path"):
         in_memory(train=[{"photo": BLANK, "mask": BLANK, "label": "a"}]).learn_metadata()
 
@@ -158,7 +163,7 @@ def test_rows_are_read_by_their_only_image_column_and_from_the_root(folder):
 def test_a_limit_below_one_batch_streams(folder):
     kept, streamed = (in_memory({"max_gigabytes": n}, train=pairs(folder, str)) for n in (8, 1e-6))
     assert torch.equal(whole(streamed, "train").images, whole(kept, "train").images)
-    assert "streamed" in streamed.notes()[-1] and kept.notes() == streamed.notes()[:-1]
+    assert "streamed" in streamed.notes()[-1] and kept.notes() == HELD_OUT
 
 
 def noise(things, label):
